@@ -76,6 +76,7 @@ impl<'a> Heartbeat<'a> {
         for _ in 0..2 {
             self.announce().await?;
             let held = self.shared.data.shuffles();
+            self.shared.epochs.sweep(&held, Instant::now());
             let report = self.report(&held);
             let reply: pb::HeartbeatFromWorkerResponse = self.masters.ask(&report).await?;
             self.shared.runs.note(&reply);

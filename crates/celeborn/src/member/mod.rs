@@ -1,5 +1,6 @@
 //! A worker as a member of a cluster: its identity, its ports, its master and its leaving.
 
+mod epochs;
 mod heartbeat;
 mod identity;
 mod life;
@@ -23,6 +24,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tracing::warn;
 
+use self::epochs::Epochs;
 use self::heartbeat::Heartbeat;
 pub use self::identity::{Identity, interface_addresses};
 use self::life::Life;
@@ -69,6 +71,7 @@ struct Shared {
     security: Arc<Security>,
     secrets: SecretCache,
     runs: Runs,
+    epochs: Epochs,
     masters: tokio::sync::Mutex<Masters>,
     data: DataPlane,
     life: watch::Sender<Life>,
@@ -109,6 +112,7 @@ impl Member {
         let shared = Arc::new(Shared {
             secrets: SecretCache::new(connection()?),
             runs: Runs::new(connection()?),
+            epochs: Epochs::recall(store.clone(), Instant::now()),
             masters: connection()?.into(),
             config,
             // Without one, Celeborn's own workers give their RPC port.

@@ -3,11 +3,12 @@
 use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
+use std::time::Instant;
 
 use croupier_net::{Closed, Link, Options, Server};
 
 use super::Shared;
-use crate::protocol::{Bare, Typed, check_app_id, control, pb};
+use crate::protocol::{Bare, Status, Typed, check_app_id, control, pb};
 use crate::rpc::{self, Answer};
 use crate::security::{Caller, Module};
 use crate::worker::Port;
@@ -96,7 +97,16 @@ impl Shared {
             Ok(()) => self.runs.current(&caller, &request, is_in_touch).await,
             Err(_) => pb::CurrentRun::default(),
         };
-        Ok(self.data.reserve(&caller, request, run).await?.to_bare())
+        let (app_id, epochs) = (request.application_id.clone(), request.epochs());
+        let retired = self.epochs.retired(&app_id, caller.driver());
+        let reply = self.data.reserve(&caller, request, run, retired).await?;
+        if reply.status == i32::from(Status::Success)
+            && let Some(commit) =
+                (self.epochs).note(&app_id, caller.driver(), epochs, Instant::now())
+        {
+            commit.await?;
+        }
+        Ok(reply.to_bare())
     }
 
     /// Celeborn's master sends a secret ahead of its application.

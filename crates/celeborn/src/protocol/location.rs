@@ -121,9 +121,24 @@ impl pb::ReserveSlots {
 
     /// Whether it is part of a shuffle's registration. A revived slot has a later epoch.
     pub fn has_first_epoch(&self) -> bool {
-        let mut plain = self.primary_locations.iter().chain(&self.replica_locations);
+        self.all_epochs().any(|epoch| epoch == 0)
+    }
+
+    /// One more than its highest epoch.
+    pub(crate) fn epochs(&self) -> u32 {
+        let highest = self
+            .all_epochs()
+            .filter_map(|epoch| u32::try_from(epoch).ok());
+        highest.max().map_or(0, |epoch| epoch + 1)
+    }
+
+    fn all_epochs(&self) -> impl Iterator<Item = i32> {
+        let plain = self.primary_locations.iter().chain(&self.replica_locations);
         let packed = (self.packed.as_ref()).and_then(|pair| pair.locations.as_ref());
-        plain.any(|one| one.epoch == 0) || packed.is_some_and(|all| all.epochs.contains(&0))
+        let packed = packed
+            .into_iter()
+            .flat_map(|all| all.epochs.iter().copied());
+        plain.map(|one| one.epoch).chain(packed)
     }
 }
 

@@ -157,9 +157,11 @@ impl DataPlane {
     ) -> Result<Bare<'static>, RequestError> {
         let parts = &*self.0.parts;
         Ok(match request.kind {
-            pb::ReserveSlots::TYPE => (self.reserve(caller, request.parse()?, Default::default()))
-                .await?
-                .to_bare(),
+            pb::ReserveSlots::TYPE => {
+                (self.reserve(caller, request.parse()?, Default::default(), 0))
+                    .await?
+                    .to_bare()
+            }
             pb::CommitFiles::TYPE => control::commit(parts, caller, request.parse()?)
                 .await?
                 .to_bare(),
@@ -176,8 +178,10 @@ impl DataPlane {
         caller: &Caller,
         request: pb::ReserveSlots,
         run: pb::CurrentRun,
+        retired_epochs: u32,
     ) -> Result<pb::ReserveSlotsResponse, RequestError> {
-        control::reserve(&self.0.parts, &self.0.reader, caller, request, run).await
+        let Inner { parts, reader, .. } = &*self.0;
+        control::reserve(parts, reader, caller, request, run, retired_epochs).await
     }
 
     /// Opens a stream and waits for whatever that needs. Not for a thread that runs futures.

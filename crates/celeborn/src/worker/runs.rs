@@ -4,7 +4,7 @@
 //! master numbers each use of a key. Under Celeborn's, or while no master answers, the worker goes
 //! by the driver and by what it reserves.
 
-use super::shuffles::{Shuffle, Slot};
+use super::shuffles::{Files, Shuffle};
 use super::storage::{FileName, Owner};
 use crate::security::{Caller, are_rivals};
 
@@ -19,6 +19,9 @@ pub(super) struct Claim<'a> {
 
 pub(super) enum Verdict {
     Continues,
+    /// The same driver has connected again, or a new one has its address. The holder's files stay,
+    /// but are not handed to this connection.
+    MayContinue,
     Replaces,
     /// The other run may be alive.
     Conflicts,
@@ -28,31 +31,38 @@ impl Claim<'_> {
     pub fn judge(&self, holder: &Shuffle) -> Verdict {
         let (new, old) = (&self.owner, &holder.owner);
         let connection = holder.connection.lock().clone();
+        let as_newcomer = match connection.is_open() && !self.is_confirmed {
+            true => Verdict::Conflicts,
+            false => Verdict::Replaces,
+        };
         if new.placement != 0 && old.placement != 0 {
             match are_one_run(new, old) {
                 true => Verdict::Continues,
                 false => Verdict::Replaces,
             }
         } else if are_rivals(&new.driver, &old.driver) {
-            match connection.is_open() && !self.is_confirmed {
-                true => Verdict::Conflicts,
-                false => Verdict::Replaces,
-            }
-        } else if new.driver.is_empty() || connection.is_of(self.caller) {
+            as_newcomer
+        } else if new.driver.is_empty() {
             Verdict::Continues
+        } else if connection.is_of(self.caller) {
+            match self.names_any(holder, |files, name| !files.history.is_own(name)) {
+                true => Verdict::Conflicts,
+                false => Verdict::Continues,
+            }
         } else if self.restarts(holder) {
-            Verdict::Replaces
-        } else if self.reopens(holder) {
+            as_newcomer
+        } else if self.names_any(holder, |_, _| true) {
+            // A new run's revive, or the old one's repeat of a request whose answer was lost.
             Verdict::Conflicts
         } else {
-            Verdict::Continues
+            Verdict::MayContinue
         }
     }
 
-    /// No run revives a file that it has committed, but a late revive is no proof of a new run.
-    fn reopens(&self, holder: &Shuffle) -> bool {
+    /// Whether it names a file that the holder has, and for which `test` holds.
+    fn names_any(&self, holder: &Shuffle, test: impl Fn(&Files, FileName) -> bool) -> bool {
         let files = holder.files.read();
-        (self.names.iter()).any(|&name| matches!(files.get(name), Some(Slot::Committed(_))))
+        (self.names.iter()).any(|&name| files.get(name).is_some() && test(&files, name))
     }
 
     /// A driver reserves each first epoch once, and all of them before any push. One that does

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use croupier_base::budget::{Account, Lease};
 use foldhash::HashMap;
@@ -12,6 +12,8 @@ use roaring::RoaringBitmap;
 
 use super::context::Signal;
 use super::error::RequestError;
+use super::history::History;
+use super::retired::{Names, Retired};
 use super::runs::{Claim, Verdict, are_one_run};
 use super::storage::{Directory, FileName, Owner, Partition, Recovered, Volume, Writer};
 use crate::protocol::{DecodeError, ShuffleKey};
@@ -37,6 +39,7 @@ pub struct ShuffleStatus {
     pub files: u64,
     /// The master's number for this use of the key, or 0.
     pub placement: u64,
+    pub(crate) driver: String,
     pub(super) generation: u64,
 }
 
@@ -44,6 +47,7 @@ pub(super) struct Shuffles {
     table: RwLock<HashMap<String, Arc<Shuffle>>>,
     /// The keys that expired last, whose directories may not be deleted yet.
     expired: Mutex<VecDeque<String>>,
+    retired: Mutex<Retired>,
     next_generation: AtomicU64,
     memory: Account,
 }
@@ -51,6 +55,8 @@ pub(super) struct Shuffles {
 pub(super) struct Claimed {
     pub shuffle: Arc<Shuffle>,
     pub replaced: Option<Arc<Shuffle>>,
+    /// The names to which earlier runs may still push.
+    pub retired: Names,
 }
 
 pub(super) enum Unclaimed {
@@ -72,6 +78,7 @@ pub(super) struct Files {
     directories: Vec<Arc<Directory>>,
     /// The maps that a commit has shown to be finished.
     ended_maps: RoaringBitmap,
+    pub history: History,
     lease: Lease,
 }
 
@@ -131,6 +138,7 @@ impl Shuffles {
         Self {
             table: table.into(),
             expired: Mutex::default(),
+            retired: Retired::new(memory.clone()).into(),
             next_generation: first_free.into(),
             memory,
         }
@@ -147,8 +155,14 @@ impl Shuffles {
     pub fn claim(&self, claim: Claim<'_>) -> Result<Claimed, Unclaimed> {
         let (key, mut table) = (claim.owner.shuffle_key(), self.table.write());
         let holder = table.get(&key);
+        // What has served its time makes room first.
+        self.retired.lock().sweep(Instant::now());
         let (shuffle, replaced) = match holder.map(|holder| (claim.judge(holder), holder)) {
             Some((Verdict::Continues, holder)) => (holder.clone(), None),
+            Some((Verdict::MayContinue, holder)) => {
+                holder.files.write().disown();
+                (holder.clone(), None)
+            }
             Some((Verdict::Conflicts, _)) => return Err(Unclaimed::InUse),
             Some((Verdict::Replaces, _)) | None => {
                 let lease = self.memory.try_reserve(SHUFFLE_BYTES);
@@ -159,13 +173,28 @@ impl Shuffles {
                 };
                 let generation = self.next_generation.fetch_add(1, Relaxed);
                 let shuffle = Shuffle::new(owner, generation, lease);
-                (shuffle.clone(), table.insert(key, shuffle))
+                (shuffle.clone(), table.insert(key.clone(), shuffle))
             }
         };
-        drop(table);
+        replaced.iter().for_each(|old| self.retire(old));
         *shuffle.connection.lock() = claim.caller.connection();
+        drop(table);
         replaced.iter().for_each(|old| old.expire());
-        Ok(Claimed { shuffle, replaced })
+        Ok(Claimed {
+            shuffle,
+            replaced,
+            retired: self.retired.lock().of(&key, Instant::now()),
+        })
+    }
+
+    /// Called with the table locked, so that the next run's reservation finds the names.
+    fn retire(&self, shuffle: &Shuffle) {
+        // From here on it gets no more slots.
+        shuffle.expired.raise();
+        let files = shuffle.files.read();
+        let has_open_slots = files.slots.values().any(|slot| slot.writer().is_some());
+        let names = files.history.names_to_retire(has_open_slots);
+        (self.retired.lock()).add(shuffle.owner.shuffle_key(), names, Instant::now());
     }
 
     /// Only that `generation`, if one is given: the key may have passed to another run since.
@@ -175,6 +204,7 @@ impl Shuffles {
         let (shuffle, mut expired) = (table.remove(&key)?, self.expired.lock());
         expired.truncate(MAX_EXPIRED - 1);
         expired.push_front(key);
+        self.retire(&shuffle);
         drop((expired, table));
         shuffle.expire();
         Some(shuffle)
@@ -191,6 +221,7 @@ impl Shuffle {
             slots: HashMap::default(),
             directories: Vec::new(),
             ended_maps: RoaringBitmap::new(),
+            history: History::new(lease.account().empty_lease()),
             lease,
         };
         Arc::new(Self {
@@ -267,6 +298,7 @@ impl Shuffle {
             bytes: files.directories.iter().map(|one| one.bytes()).sum(),
             files: files.slots.len() as u64,
             placement: self.owner.placement,
+            driver: self.owner.driver.clone(),
             generation: self.generation,
         }
     }
@@ -307,12 +339,21 @@ impl Files {
         Some(writer)
     }
 
+    /// What it holds may be an earlier run's, whose ended maps would silence this run's.
+    fn disown(&mut self) {
+        self.history.disown();
+        let ended = std::mem::take(&mut self.ended_maps);
+        let freed = ended.serialized_size() - self.ended_maps.serialized_size();
+        self.lease.settle(self.lease.bytes().saturating_sub(freed));
+    }
+
     pub fn has_ended(&self, map: i32) -> bool {
         self.ended_maps.contains(map as u32)
     }
 
     /// `attempts` has each map's winning attempt, or -1 while it runs.
     pub fn note_ended_maps(&mut self, attempts: &[i32]) {
+        self.history.note_commit(attempts);
         let before = self.ended_maps.serialized_size();
         // A map that is not noted has its late pushes split, which is merely slower.
         if attempts.len() / 4 > self.lease.account().pool().spare() {

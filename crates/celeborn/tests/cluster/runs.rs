@@ -188,6 +188,26 @@ impl Run {
         assert_eq!(self.push(&copies[0]).await.unwrap(), b"");
     }
 
+    /// As a client does, revives the partition for as long as its push is split. Returns the
+    /// copies that took the push, having committed the others.
+    async fn fill_or_revive(&mut self, copies: &[Location]) -> Vec<Location> {
+        let mut copies = copies.to_vec();
+        for _ in 0..10 {
+            for copy in &copies {
+                self.reserve(copy).await.unwrap();
+            }
+            match self.push(&copies[0]).await.unwrap()[..] {
+                [] => return copies,
+                ref reply => assert_eq!(reply, [Status::HardSplit as u8]),
+            }
+            for copy in &mut copies {
+                assert_eq!(self.commit(copy).await, 0);
+                copy.epoch += 1;
+            }
+        }
+        panic!("every epoch is split");
+    }
+
     async fn commit(&mut self, copy: &Location) -> i32 {
         let ids = |mode| Vec::from_iter((copy.mode == mode).then(|| copy.unique_id()));
         let request = pb::CommitFiles {
@@ -230,7 +250,7 @@ impl Run {
 
     async fn shuffle(&mut self, is_replicated: bool) -> Vec<Location> {
         let copies = self.offer(is_replicated, &[]).await.unwrap();
-        self.fill(&copies).await;
+        let copies = self.fill_or_revive(&copies).await;
         self.finish(&copies).await;
         copies
     }
@@ -291,7 +311,7 @@ async fn a_run_reads_its_own_rows_after_a_killed_driver_whatever_that_left() {
         for port in [1, 1, 2] {
             let mut killed = cluster.run(1, "left open").await;
             let copies = killed.offer(true, &[]).await.unwrap();
-            killed.fill(&copies).await;
+            killed.fill_or_revive(&copies).await;
             drop(killed);
             cluster.run(port, "committed").await.shuffle(true).await;
         }
@@ -321,7 +341,7 @@ async fn a_worker_that_was_down_serves_the_new_run_s_revived_partition() {
         second.fill(&copies).await;
         cluster.start_worker(&cluster.settings.clone()).await;
         assert_eq!(cluster.workers[1].data().shuffles(), []);
-        second.fill(&old).await;
+        let old = second.fill_or_revive(&old).await;
         second.finish(&old).await;
         second.finish(&copies).await;
     }
@@ -347,8 +367,8 @@ async fn a_spare_worker_gives_up_the_earlier_run_at_a_revive_or_else_at_its_hear
     let mut second = cluster.run(1, "second").await;
     let copies = second.offer(false, &[&spare, &unused]).await.unwrap();
     for slots in [&copies[..], &revived(&copies[0], &spare)] {
-        second.fill(slots).await;
-        second.finish(slots).await;
+        let slots = second.fill_or_revive(slots).await;
+        second.finish(&slots).await;
     }
     let is_free = || cluster.workers[2].data().open_slots() == 0;
     eventually("the open slot is given up", is_free).await;
@@ -428,6 +448,45 @@ async fn what_remains_of_an_earlier_run_cannot_reach_the_new_one_s_data() {
         second.finish(&copies).await;
         assert_refused(first.read(&copies[0]).await, "not on this worker");
     }
+}
+
+#[tokio::test]
+async fn a_killed_driver_s_executor_adds_no_rows_also_after_the_worker_s_restart() {
+    for restarts in [false, true] {
+        let mut cluster = Cluster::start(1, false).await;
+        let mut first = cluster.run(1, "first").await;
+        let old = first.offer(false, &[]).await.unwrap();
+        first.fill(&old).await;
+        first.wires.clear();
+        if restarts {
+            cluster.workers.pop();
+            cluster.start_worker(&cluster.settings.clone()).await;
+        }
+        let mut second = cluster.run(2, "second").await;
+        let copies = second.offer(false, &[]).await.unwrap();
+        let copies = second.fill_or_revive(&copies).await;
+        first.push(&old[0]).await.unwrap();
+        second.finish(&copies).await;
+    }
+}
+
+#[tokio::test]
+async fn a_primary_that_has_not_heard_of_the_next_run_adds_no_rows_to_its_replica() {
+    let cluster = Cluster::start(3, true).await;
+    let ids = Vec::from_iter(cluster.workers.iter().map(|one| one.id().clone()));
+    let mut first = cluster.run(1, "first").await;
+    let old = first.offer(true, &[&ids[2]]).await.unwrap();
+    first.fill(&old).await;
+    first.end().await.unwrap();
+
+    let mut second = cluster.run(2, "second").await;
+    second.offer(true, &[]).await.unwrap();
+    let mut copies = old.clone();
+    (copies[0].place.worker, copies[0].place.mount_point) = (ids[2].clone().into(), "".into());
+    copies[1].peer = Some(copies[0].place.clone());
+    let copies = second.fill_or_revive(&copies).await;
+    first.push(&old[0]).await.unwrap();
+    second.finish(&copies).await;
 }
 
 #[tokio::test]

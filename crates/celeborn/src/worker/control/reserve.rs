@@ -49,17 +49,18 @@ impl From<Unclaimed> for Refusal {
 }
 
 /// Opens all of the slots or none. Those that this run has already stay as they are. `run` is what
-/// the master has said of the shuffle.
+/// the master has said of the shuffle. Earlier runs may push to any name in the `retired_epochs`.
 pub async fn reserve(
     parts: &Parts,
     reader: &Reader,
     caller: &Caller,
     request: pb::ReserveSlots,
     run: pb::CurrentRun,
+    retired_epochs: u32,
 ) -> Result<pb::ReserveSlotsResponse, RequestError> {
     caller.authorize(&request.application_id)?;
     let began = Instant::now();
-    let outcome = open_slots(parts, reader, caller, &request, &run).await;
+    let outcome = open_slots(parts, reader, caller, &request, &run, retired_epochs).await;
     parts.context.metrics.reserve_time.record(began.elapsed());
     let status = match &outcome {
         Ok(()) => Status::Success,
@@ -83,6 +84,7 @@ async fn open_slots(
     caller: &Caller,
     request: &pb::ReserveSlots,
     run: &pb::CurrentRun,
+    retired_epochs: u32,
 ) -> Result<(), Refusal> {
     if are_rivals(&run.driver, caller.driver()) {
         return Err(Refusal::InUse);
@@ -105,7 +107,11 @@ async fn open_slots(
     if parts.volumes.fit().is_empty() {
         return Err(Refusal::NoDirectory);
     }
-    let Claimed { shuffle, replaced } = parts.shuffles.claim(Claim {
+    let Claimed {
+        shuffle,
+        replaced,
+        retired,
+    } = parts.shuffles.claim(Claim {
         owner,
         caller,
         is_confirmed: !run.driver.is_empty(),
@@ -117,11 +123,17 @@ async fn open_slots(
         reader.forget(&replaced);
     }
     let plan = place(parts, &shuffle, &locations).await?;
+    // An executor's secret shows its run. A worker that forwards its push shows none.
+    let is_retired = |name: FileName| {
+        (name.is_replica || !caller.is_authenticated())
+            && (name.epoch < retired_epochs || retired.contains(name))
+    };
     add_writers(
         parts,
         &shuffle,
         request,
         plan.into_iter().zip(&locations).collect(),
+        is_retired,
     )
 }
 
@@ -159,6 +171,7 @@ fn add_writers(
     shuffle: &Shuffle,
     request: &pb::ReserveSlots,
     mut plan: Vec<((FileName, Arc<Directory>), &Location)>,
+    is_retired: impl Fn(FileName) -> bool,
 ) -> Result<(), Refusal> {
     let mut files = shuffle.files.write();
     let is_going = |name| matches!(files.get(name), Some(Slot::Closing(_) | Slot::Lost));
@@ -170,6 +183,8 @@ fn add_writers(
         return Err(Refusal::TableFull);
     }
     parts.context.metrics.slots_allocated.add(plan.len() as u64);
+    let names = plan.iter().map(|&((name, _), _)| (name, is_retired(name)));
+    files.history.note_reserved(names);
     for ((name, directory), location) in plan {
         let writer = Writer::new(
             &parts.context,
@@ -177,6 +192,10 @@ fn add_writers(
             name,
             rules(parts, request, location),
         );
+        // It answers every push with a hard split, and commits as an empty file.
+        if is_retired(name) {
+            writer.close();
+        }
         files.set(name, Slot::Open(writer));
     }
     Ok(())
