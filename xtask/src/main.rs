@@ -5,9 +5,11 @@ mod bench;
 mod echo;
 mod interop;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use croupier_bench::remote::floor;
 
 #[derive(Parser)]
 #[command(name = "cargo xtask", about)]
@@ -24,6 +26,9 @@ enum Task {
     /// The server that the rpc benchmark measures
     #[command(hide = true)]
     EchoServer,
+    /// The bare server beside which workers are measured
+    #[command(hide = true)]
+    FloorServer { file: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -32,6 +37,7 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Task::Bench(options) => bench::run(&options),
         Task::EchoServer => echo::serve(),
+        Task::FloorServer { file } => floor::serve(&file).map_err(Into::into),
         Task::Package => xtask::package::build()
             .map(|built| println!("{}\n{}", built.deb.display(), built.tarball.display())),
         Task::LintJava => xtask::java::lint(),

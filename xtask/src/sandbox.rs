@@ -1,10 +1,10 @@
 //! The scratch directory and the deadline of one case or benchmark.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
+use std::{fs, iter};
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
@@ -44,16 +44,16 @@ impl Sandbox {
 
     /// Every file below the directory `name`. Files that vanish meanwhile may be left out.
     pub fn files_in(&self, name: impl AsRef<Path>) -> Vec<PathBuf> {
+        self.walk(name.as_ref()).collect()
+    }
+
+    /// Like [`Self::files_in`], but looks no further than the caller does.
+    pub fn walk(&self, name: &Path) -> Box<dyn Iterator<Item = PathBuf> + '_> {
         let entries = fs::read_dir(self.path().join(name)).into_iter().flatten();
-        let mut files = Vec::new();
-        for path in entries.flatten().map(|entry| entry.path()) {
-            if path.is_dir() {
-                files.extend(self.files_in(path));
-            } else {
-                files.push(path);
-            }
-        }
-        files
+        Box::new(entries.flatten().flat_map(|entry| match entry.path() {
+            path if path.is_dir() => self.walk(&path),
+            path => Box::new(iter::once(path)),
+        }))
     }
 
     /// Starts `command`, with its output in `logs/<number>-<name>.log`. Unless it has a working

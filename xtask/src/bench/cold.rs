@@ -1,19 +1,13 @@
 //! Reading a whole shuffle from the device, pass after pass.
 
-use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use croupier_bench::{Fixture, Reducers, Shuffle};
-use rustix::fs::{Advice, fadvise, major, minor};
+use anyhow::{Result, ensure};
+use croupier_bench::{Reducers, Shuffle};
 
-use super::Bench;
 use super::service::Setup;
 use super::table::{Figure, Goal};
-
-const SECTOR_BYTES: u64 = 512;
+use super::{Bench, device};
 
 pub fn run(bench: &Bench) -> Result<()> {
     let shuffle = Shuffle::new(0, 1000, 16, 32 << 10);
@@ -23,17 +17,17 @@ pub fn run(bench: &Bench) -> Result<()> {
         let mut service = bench.serve(contender, &Setup::default(), &fixture)?;
         service.warm(reducers.clone())?;
 
-        let (reads_before, bytes_before) = device_reads(bench.sandbox.path())?;
+        let (reads_before, bytes_before) = device::reads(bench.sandbox.path())?;
         let cpu_before = service.cpu()?;
         let (mut blocks, mut elapsed) = (0.0, Duration::ZERO);
         while elapsed < bench.length {
-            evict(&fixture, &shuffle)?;
+            device::evict((0..shuffle.maps).flat_map(|map| fixture.paths(&shuffle, map)))?;
             let pass = reducers.clone().once().start(&service.target)?.finish()?;
             blocks += pass.blocks as f64;
             elapsed += pass.elapsed;
         }
         let cpu = service.cpu()? - cpu_before;
-        let (reads, bytes) = device_reads(bench.sandbox.path())?;
+        let (reads, bytes) = device::reads(bench.sandbox.path())?;
         let bytes_per_block = (bytes - bytes_before) as f64 / blocks;
         ensure!(
             bytes_per_block >= 0.9 * shuffle.block_bytes() as f64,
@@ -59,27 +53,4 @@ pub fn run(bench: &Bench) -> Result<()> {
         ])
     })?;
     Ok(())
-}
-
-/// Drops these files alone from the page cache, which takes no privilege.
-fn evict(fixture: &Fixture, shuffle: &Shuffle) -> Result<()> {
-    for path in (0..shuffle.maps).flat_map(|map| fixture.paths(shuffle, map)) {
-        fadvise(File::open(path)?, 0, None, Advice::DontNeed)?;
-    }
-    Ok(())
-}
-
-/// The reads, and their bytes, that the device under `path` has completed.
-fn device_reads(path: &Path) -> Result<(u64, u64)> {
-    let device = path.metadata()?.dev();
-    let stat = format!("/sys/dev/block/{}:{}/stat", major(device), minor(device));
-    let stat = fs::read_to_string(stat).context("TMPDIR must be on a block device")?;
-    let field = |index| -> Result<u64> {
-        Ok(stat
-            .split_whitespace()
-            .nth(index)
-            .context("a short device stat")?
-            .parse()?)
-    };
-    Ok((field(0)?, field(2)? * SECTOR_BYTES))
 }

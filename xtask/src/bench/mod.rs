@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: Croupier beside the real peer, in one run. docs/performance.md has the method.
 
 mod cold;
+mod device;
 mod fetch;
 mod push;
 mod registrations;
@@ -64,6 +65,7 @@ const SCENARIOS: &[Scenario] = &[
     Scenario::new("push", "Merging the blocks of 16 pushers", 10, push::run),
     Scenario::new("rpc", "Echoing over Hadoop RPC", 5, rpc::run),
     Scenario::new("remote-push", "Pushing to a worker and fetching back", 8, remote::push::run).remote(),
+    Scenario::new("shapes", "Merged pushes to narrow and wide shuffles", 4, remote::shapes::run).remote(),
     Scenario::new("ranges", "32 range readers on 1 GiB of unsorted partitions", 15, remote::ranges::run).remote(),
     Scenario::new("replication", "The cost of replication", 5, remote::push::replication).remote(),
     Scenario::new("slots", "A master with simulated workers", 6, remote::slots::run).remote(),
@@ -102,7 +104,7 @@ pub struct Options {
     /// The scenarios to run [default: all]; the slow-disk ones need root
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = Vec::from_iter(SCENARIOS.iter().map(|scenario| scenario.name)))]
     only: Vec<String>,
-    /// The length of each measurement [default: 30 for fetch, 5 to 15 for the others]
+    /// The length of each measurement [default: 30 for fetch, 4 to 15 for the others]
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..=3600))]
     seconds: Option<u64>,
     /// Seconds of load before a new JVM is measured
@@ -126,6 +128,8 @@ pub struct Options {
     /// Measure one side alone, as when tuning it
     #[arg(long, value_name = "SIDE", num_args = 0..=1, default_missing_value = "croupier")]
     alone: Option<Contender>,
+    #[command(flatten)]
+    shapes: remote::shapes::Choice,
     /// Do not build the load generator for release: enough to try a scenario, not to measure
     #[arg(long)]
     unoptimized: bool,
@@ -147,6 +151,7 @@ struct Bench {
     jvm_flags: Vec<String>,
     stock: Option<Stock>,
     alone: Option<Contender>,
+    shapes: remote::shapes::Choice,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -206,6 +211,7 @@ pub fn run(options: &Options) -> Result<()> {
             jvm_flags: options.jvm_flag.clone(),
             stock: stock.clone(),
             alone: options.alone,
+            shapes: options.shapes.clone(),
         };
         if let Err(error) = (scenario.run)(&bench) {
             println!("Failed: {error:#}\n");

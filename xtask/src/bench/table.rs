@@ -17,6 +17,8 @@ pub enum Goal {
     None,
     /// The peer's, divided by at least this.
     TimesLower(f64),
+    /// The peer's, multiplied by at most this.
+    AtMostTimes(f64),
     /// Above the peer's.
     Higher,
     AtMost(f64),
@@ -33,53 +35,88 @@ impl Figure {
         }
     }
 
-    fn row(&self, peer: f64) -> String {
+    /// The goal and whether it is met, as two cells. They are empty if that takes a missing peer.
+    fn verdict(&self, peer: Option<f64>) -> String {
         let ours = self.value;
-        let (goal, is_met) = match self.goal {
-            Goal::None => (String::new(), None),
-            Goal::TimesLower(1.0) => ("lower".to_owned(), Some(ours < peer)),
-            Goal::TimesLower(times) => (format!("{times}x lower"), Some(peer >= ours * times)),
-            Goal::Higher => ("higher".to_owned(), Some(ours > peer)),
-            Goal::AtMost(limit) => (format!("at most {limit}"), Some(ours <= limit)),
-            Goal::AtLeast(limit) => (format!("at least {limit}"), Some(ours >= limit)),
+        let (goal, is_met) = match (self.goal, peer) {
+            (Goal::AtMost(limit), _) => (format!("at most {limit}"), ours <= limit),
+            (Goal::AtLeast(limit), _) => (format!("at least {limit}"), ours >= limit),
+            (Goal::None, _) | (_, None) => return " |".to_owned(),
+            (Goal::TimesLower(1.0), Some(peer)) => ("lower".to_owned(), ours < peer),
+            (Goal::TimesLower(times), Some(peer)) => {
+                (format!("{times}x lower"), peer >= ours * times)
+            }
+            (Goal::AtMostTimes(times), Some(peer)) => {
+                (format!("at most {times}x"), ours <= peer * times)
+            }
+            (Goal::Higher, Some(peer)) => ("higher".to_owned(), ours > peer),
         };
-        let ratio = if ours.min(peer) <= 0.0 {
-            String::new()
-        } else if peer >= ours {
-            format!("{}x lower", number(peer / ours))
-        } else {
-            format!("{}x higher", number(ours / peer))
-        };
-        let verdict = is_met.map_or("", |is_met| if is_met { "met" } else { "**missed**" });
-        let (name, peer, ours) = (&self.name, number(peer), number(ours));
-        format!("| {name} | {peer} | {ours} | {ratio} | {goal} | {verdict} |")
+        format!("{goal} | {}", if is_met { "met" } else { "**missed**" })
+    }
+
+    fn among(&self, figures: &[Self]) -> Option<f64> {
+        let same = figures.iter().find(|figure| figure.name == self.name);
+        same.map(|figure| figure.value)
+    }
+
+    fn row(&self, peer: Side, reference: Side) -> String {
+        let ours = self.value;
+        let [theirs, other] = [peer, reference].map(|(_, figures)| self.among(figures));
+        let mut cells = vec![self.name.clone(), number(ours)];
+        if !peer.1.is_empty() {
+            cells.insert(1, theirs.map(number).unwrap_or_default());
+            cells.push(ratio(ours, theirs));
+        }
+        cells.push(self.verdict(theirs));
+        if !reference.1.is_empty() {
+            cells.extend([other.map(number).unwrap_or_default(), ratio(ours, other)]);
+        }
+        format!("| {} |", cells.join(" | "))
     }
 }
 
-/// Both lists hold the same figures in the same order, except that of a side which was not run.
+/// A column's name and its figures, of which a side that was not run has none.
+pub type Side<'a> = (&'a str, &'a [Figure]);
+
+pub const NO_SIDE: Side = ("", &[]);
+
 pub fn print(peer_name: &str, peer: &[Figure], croupier: &[Figure]) {
-    print_sides([peer_name, "Croupier"], peer, croupier);
+    print_sides((peer_name, peer), ("Croupier", croupier), NO_SIDE);
 }
 
-/// The ratios and the goals are those of the `second`.
-pub fn print_sides(names: [&str; 2], first: &[Figure], second: &[Figure]) {
-    if !first.is_empty() && !second.is_empty() {
-        println!("| Measure | {} | Ratio | Goal | |", names.join(" | "));
-        println!("|---|--:|--:|--:|---|---|");
-        for (ours, theirs) in second.iter().zip(first) {
-            println!("{}", ours.row(theirs.value));
+/// The ratios are those of `ours`, and its goals are judged against `peer`.
+pub fn print_sides(peer: Side, ours: Side, reference: Side) {
+    if ours.1.is_empty() {
+        if !peer.1.is_empty() {
+            let plain = |figure: &Figure| Figure::new(&figure.name, figure.value, Goal::None);
+            let figures: Vec<_> = peer.1.iter().map(plain).collect();
+            print_sides(NO_SIDE, (peer.0, &figures), reference);
         }
-        println!();
         return;
     }
-    for (name, figures) in names.into_iter().zip([first, second]) {
-        if !figures.is_empty() {
-            println!("| Measure | {name} |\n|---|--:|");
-            for figure in figures {
-                println!("| {} | {} |", figure.name, number(figure.value));
-            }
-            println!();
-        }
+    let (mut names, mut rules) = match peer.1 {
+        [] => (format!("{} | Goal | |", ours.0), "--:|---|---|".to_owned()),
+        _ => (
+            format!("{} | {} | Ratio | Goal | |", peer.0, ours.0),
+            "--:|--:|--:|---|---|".to_owned(),
+        ),
+    };
+    if !reference.1.is_empty() {
+        names += &format!(" {} | {} against it |", reference.0, ours.0);
+        rules += "--:|--:|";
+    }
+    println!("| Measure | {names}\n|---|{rules}");
+    for figure in ours.1 {
+        println!("{}", figure.row(peer, reference));
+    }
+    println!();
+}
+
+fn ratio(ours: f64, theirs: Option<f64>) -> String {
+    match theirs.filter(|theirs| ours.min(*theirs) > 0.0) {
+        None => String::new(),
+        Some(theirs) if theirs >= ours => format!("{}x lower", number(theirs / ours)),
+        Some(theirs) => format!("{}x higher", number(ours / theirs)),
     }
 }
 
@@ -104,18 +141,36 @@ mod tests {
 
     #[test]
     fn a_row_judges_its_goal() {
-        let row = |goal, peer| Figure::new("CPU", 4.0, goal).row(peer);
+        let row = |goal, peer| {
+            let peer = [Figure::new("CPU", peer, Goal::None)];
+            Figure::new("CPU", 4.0, goal).row(("Peer", &peer), NO_SIDE)
+        };
         assert_eq!(
             row(Goal::TimesLower(2.5), 10.0),
             "| CPU | 10.0 | 4.00 | 2.50x lower | 2.5x lower | met |"
         );
         for goal in [
             Goal::TimesLower(2.5),
+            Goal::AtMostTimes(0.4),
             Goal::Higher,
             Goal::AtMost(3.9),
             Goal::AtLeast(4.1),
         ] {
             assert!(row(goal, 9.9).ends_with("| **missed** |"));
         }
+    }
+
+    #[test]
+    fn without_a_peer_only_absolute_goals_are_judged() {
+        let floor = [Figure::new("CPU", 2.0, Goal::None)];
+        let row = |goal| Figure::new("CPU", 4.0, goal).row(NO_SIDE, ("Floor", &floor));
+        assert_eq!(
+            row(Goal::AtMost(5.0)),
+            "| CPU | 4.00 | at most 5 | met | 2.00 | 2.00x higher |"
+        );
+        assert_eq!(
+            row(Goal::TimesLower(2.0)),
+            "| CPU | 4.00 |  | | 2.00 | 2.00x higher |"
+        );
     }
 }

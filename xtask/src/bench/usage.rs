@@ -1,19 +1,38 @@
-//! What a process has used, as the kernel counts it.
+//! What a process or the machine has used, as the kernel counts it.
 
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use xtask::process::Process;
 
 /// User and system time of all its threads so far.
 pub fn cpu(process: &Process) -> Result<Duration> {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", process.id()))?;
+    cpu_of(&process.id().to_string())
+}
+
+/// The time that all cores have worked so far, less this process's, which is the load generator.
+/// It is sampled at the kernel's ticks, so only differences over many ticks mean anything.
+pub fn machine_seconds() -> Result<f64> {
+    let stat = fs::read_to_string("/proc/stat")?;
+    let fields: Vec<_> = stat.split_whitespace().skip(1).take(7).collect();
+    let [user, nice, system, _idle, _iowait, irq, softirq] = fields[..] else {
+        bail!("/proc/stat is short");
+    };
+    let busy = sum_ticks([user, nice, system, irq, softirq])?;
+    Ok(busy.as_secs_f64() - cpu_of("self")?.as_secs_f64())
+}
+
+fn cpu_of(process: &str) -> Result<Duration> {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
     // The name, which is field 2, can hold spaces. The times are fields 14 and 15.
     let (_, fields) = stat.rsplit_once(") ").context("no name in stat")?;
-    let times = fields.split(' ').skip(11).take(2).map(str::parse::<u64>);
-    let ticks = times.sum::<Result<u64, _>>()?;
-    Ok(Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32)
+    sum_ticks(fields.split(' ').skip(11).take(2))
+}
+
+fn sum_ticks<'a>(fields: impl IntoIterator<Item = &'a str>) -> Result<Duration> {
+    let ticks: Result<u64, _> = fields.into_iter().map(str::parse::<u64>).sum();
+    Ok(Duration::from_secs(ticks?) / rustix::param::clock_ticks_per_second() as u32)
 }
 
 /// Its peak resident memory so far.

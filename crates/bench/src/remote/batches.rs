@@ -37,31 +37,29 @@ impl Batches {
         self.payloads.blocks() * self.batch_bytes() as u64
     }
 
-    fn batch_bytes(&self) -> usize {
+    pub(super) fn batch_bytes(&self) -> usize {
         HEADER_BYTES + self.payloads.block_bytes()
     }
 
-    /// Every batch as its map and its id, in an order that scatters each map over each file.
+    /// Each map with the id of its batch for partition 0, once for each repeat, in an order that
+    /// scatters each map over each file.
     pub(super) fn unsorted(&self) -> impl Iterator<Item = (u32, u32)> {
         (0..self.repeats).flat_map(move |repeat| {
             let mut maps: Vec<_> = (0..self.maps()).collect();
             fastrand::Rng::with_seed(repeat.into()).shuffle(&mut maps);
-            let ids = repeat * self.partitions..(repeat + 1) * self.partitions;
             maps.into_iter()
-                .flat_map(move |map| ids.clone().map(move |id| (map, id)))
+                .map(move |map| (map, repeat * self.partitions))
         })
     }
 
-    pub(super) fn partition_of(&self, id: u32) -> u32 {
-        id % self.partitions
-    }
-
-    pub(super) fn encode(&self, map: u32, id: u32) -> Vec<u8> {
-        [
-            self.header(map, id).as_flattened(),
-            &self.payloads.block(map, id),
-        ]
-        .concat()
+    /// One map's batches with these ids, back to back.
+    pub(super) fn encode(&self, map: u32, ids: impl ExactSizeIterator<Item = u32>) -> Vec<u8> {
+        let mut body = Vec::with_capacity(ids.len() * self.batch_bytes());
+        for id in ids {
+            body.extend_from_slice(self.header(map, id).as_flattened());
+            body.extend_from_slice(&self.payloads.block(map, id));
+        }
+        body
     }
 
     fn header(&self, map: u32, id: u32) -> [[u8; 4]; 4] {
@@ -72,17 +70,17 @@ impl Batches {
 /// The batches that a reader has yet to get.
 pub(super) struct Expected<'a> {
     batches: &'a Batches,
-    partition: u32,
+    partitions: Range<u32>,
     maps: Range<u32>,
     is_seen: Vec<bool>,
 }
 
 impl<'a> Expected<'a> {
-    pub fn new(batches: &'a Batches, partition: u32, maps: Range<u32>) -> Self {
+    pub fn new(batches: &'a Batches, partitions: Range<u32>, maps: Range<u32>) -> Self {
         Self {
-            is_seen: vec![false; maps.len() * batches.repeats as usize],
+            is_seen: vec![false; partitions.len() * maps.len() * batches.repeats as usize],
             batches,
-            partition,
+            partitions,
             maps,
         }
     }
@@ -100,15 +98,17 @@ impl<'a> Expected<'a> {
         let (header, payload) = batch.split_at(HEADER_BYTES);
         let header = header.as_chunks().0;
         let [map, id] = [header[0], header[2]].map(u32::from_ne_bytes);
-        let repeat = id / batches.partitions;
+        let (repeat, partition) = (id / batches.partitions, id % batches.partitions);
         let is_right = self.maps.contains(&map)
             && repeat < batches.repeats
-            && batches.partition_of(id) == self.partition
+            && self.partitions.contains(&partition)
             && header == batches.header(map, id)
             && *payload == batches.payloads.block(map, id);
         is_right && {
             let index = (map - self.maps.start) * batches.repeats + repeat;
-            !std::mem::replace(&mut self.is_seen[index as usize], true)
+            let index = index as usize * self.partitions.len()
+                + (partition - self.partitions.start) as usize;
+            !std::mem::replace(&mut self.is_seen[index], true)
         }
     }
 
@@ -125,12 +125,12 @@ mod tests {
     fn a_reader_must_get_each_batch_of_its_range_once_and_whole() {
         let batches = Batches::new(4, 2, 2, 100);
         let passes = |chunk: &[u8]| {
-            let mut expected = Expected::new(&batches, 1, 2..3);
+            let mut expected = Expected::new(&batches, 1..2, 2..3);
             expected.accepts(chunk) && expected.is_complete()
         };
         let chunk = |ids: &[(u32, u32)]| -> Vec<u8> {
             ids.iter()
-                .flat_map(|&(map, id)| batches.encode(map, id))
+                .flat_map(|&(map, id)| batches.encode(map, [id].into_iter()))
                 .collect()
         };
         let mut right = chunk(&[(2, 3), (2, 1)]);

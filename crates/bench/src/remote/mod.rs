@@ -2,8 +2,11 @@
 
 mod batches;
 mod fleet;
+pub mod floor;
 mod stage;
+mod traffic;
 
 pub use batches::Batches;
 pub use fleet::Fleet;
 pub use stage::{Reading, Stage};
+pub use traffic::Traffic;

@@ -1,24 +1,20 @@
 //! Pushing a stage's batches, and reading them back.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use croupier_celeborn::client::{self, Connection};
 use croupier_celeborn::protocol::{Location, ShuffleKey, WorkerId};
 use futures_util::future::try_join_all;
-use futures_util::stream::FuturesUnordered;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::batches::{Batches, Expected};
+use super::traffic::{Route, Traffic};
 use crate::Error;
 
-/// Each has its own connection to each worker.
-const EXECUTORS: usize = 8;
-/// The defaults of Celeborn's client.
-const PUSHES_IN_FLIGHT: usize = 32;
-const FETCHES_IN_FLIGHT: usize = 3;
+/// The default of Celeborn's client.
+pub(super) const FETCHES_IN_FLIGHT: usize = 3;
 
 /// A shuffle with reserved slots, and what goes into it.
 pub struct Stage {
@@ -58,50 +54,38 @@ impl Stage {
         &self.shuffle.locations[..self.batches.partitions as usize]
     }
 
-    /// Pushes each batch by itself, and commits. Returns how long each push took.
-    pub async fn push(&self) -> Result<Vec<Duration>, Error> {
-        let key = self.shuffle.key.to_string();
+    /// Pushes every batch. Returns how long each push took.
+    pub async fn push(&self, traffic: Traffic) -> Result<Vec<Duration>, Error> {
+        let mut routes = Vec::new();
+        for (worker, partitions) in by_worker(self.primaries()) {
+            routes.push(Route {
+                connections: traffic.connect(&worker.host, worker.push_port).await?,
+                partitions: partitions.iter().map(|copy| copy.id as u32).collect(),
+            });
+        }
         let ids: Vec<_> = self.primaries().iter().map(Location::unique_id).collect();
-        let executors = connect(self.primaries(), |worker| worker.push_port).await?;
-        let (work, times) = (
-            RefCell::new(self.batches.unsorted()),
-            RefCell::new(Vec::new()),
-        );
-        let next = || work.borrow_mut().next();
-        let pusher = async |executor: &Executor<'_>| {
-            while let Some((map, id)) = next() {
-                let partition = self.batches.partition_of(id) as usize;
-                let worker = &executor[&*self.primaries()[partition].place.worker];
-                let (batch, start) = (self.batches.encode(map, id), Instant::now());
-                if let [status, ..] = *worker.push(&key, &ids[partition], &batch).await? {
-                    let (request, status) = ("PushData", status.into());
-                    return Err(client::Error::Status { request, status });
-                }
-                times.borrow_mut().push(start.elapsed());
-            }
-            Ok(())
-        };
-        let lanes = executors.iter().flat_map(|one| [one; PUSHES_IN_FLIGHT]);
-        let pushers: FuturesUnordered<_> = lanes.map(pusher).collect();
-        pushers.try_collect::<()>().await?;
-        self.shuffle.commit(self.batches.maps()).await?;
-        Ok(times.take())
+        let key = self.shuffle.key.to_string();
+        traffic.push(&self.batches, &key, &ids, &routes).await
     }
 
-    /// Reads each of `copies` whole, one at a time for each executor.
-    pub async fn read_all(&self, copies: &[Location]) -> Result<(), Error> {
-        let executors = connect(copies, |worker| worker.fetch_port).await?;
-        let readers = executors
-            .iter()
-            .enumerate()
-            .map(|(index, executor)| async move {
-                for copy in copies.iter().skip(index).step_by(EXECUTORS) {
-                    self.read(&executor[&*copy.place.worker], copy, None)
-                        .await?;
+    /// Commits every copy.
+    pub async fn commit(&self) -> Result<(), Error> {
+        Ok(self.shuffle.commit(self.batches.maps()).await?)
+    }
+
+    /// Reads each of `copies` whole, one at a time on each connection.
+    pub async fn read_all(&self, copies: &[Location], traffic: Traffic) -> Result<(), Error> {
+        for (worker, copies) in by_worker(copies) {
+            let connections = traffic.connect(&worker.host, worker.fetch_port).await?;
+            let read_share = async |(index, connection)| {
+                for copy in copies.iter().skip(index).step_by(connections.len()) {
+                    self.read(connection, copy, None).await?;
                 }
-                Ok(())
-            });
-        try_join_all(readers).await.map(drop)
+                Ok::<_, Error>(())
+            };
+            try_join_all(connections.iter().enumerate().map(read_share)).await?;
+        }
+        Ok(())
     }
 
     /// Reads a range of maps, or else the whole file, over a connection to the fetch port.
@@ -113,7 +97,8 @@ impl Stage {
     ) -> Result<Reading, Error> {
         let asked = (maps.as_ref()).map_or(0..i32::MAX, |maps| maps.start as i32..maps.end as i32);
         let maps = maps.unwrap_or(0..self.batches.maps());
-        let mut expected = Expected::new(&self.batches, copy.id as u32, maps);
+        let partition = copy.id as u32;
+        let mut expected = Expected::new(&self.batches, partition..partition + 1, maps);
         let wrong = || Error::WrongBatches(copy.file_name());
 
         let start = Instant::now();
@@ -135,21 +120,10 @@ impl Stage {
     }
 }
 
-type Executor<'a> = HashMap<&'a WorkerId, Connection>;
-
-async fn connect(
-    copies: &[Location],
-    port: fn(&WorkerId) -> u16,
-) -> Result<Vec<Executor<'_>>, Error> {
-    let mut executors = Vec::new();
-    for _ in 0..EXECUTORS {
-        let mut executor = Executor::new();
-        for worker in copies.iter().map(|copy| &*copy.place.worker) {
-            if !executor.contains_key(worker) {
-                executor.insert(worker, Connection::open(&worker.host, port(worker)).await?);
-            }
-        }
-        executors.push(executor);
+fn by_worker(copies: &[Location]) -> BTreeMap<&WorkerId, Vec<&Location>> {
+    let mut workers = BTreeMap::<_, Vec<_>>::new();
+    for copy in copies {
+        workers.entry(&*copy.place.worker).or_default().push(copy);
     }
-    Ok(executors)
+    workers
 }

@@ -47,7 +47,10 @@ impl<'a> Cluster<'a> {
         let (mut workers, mut directories) = (Vec::new(), Vec::new());
 
         let (master, address) = if contender == Contender::Peer {
-            let stock = bench.stock.as_ref().context("no --celeborn-home")?;
+            let stock = bench
+                .stock
+                .as_ref()
+                .context("stock Celeborn is missing: give --celeborn-home, or --alone")?;
             let mut master = stock.master(sandbox, 0, &patient)?;
             master.process.wait_for_line("Master started")?;
             if count > 0 {
@@ -96,10 +99,17 @@ impl<'a> Cluster<'a> {
         } = self.bench;
         runtime.block_on(stage.shuffle.unregister(&self.driver))?;
         sandbox.wait_until("the workers to delete a shuffle", || {
-            let files = (self.directories.iter()).flat_map(|name| sandbox.files_in(name));
-            let sizes = files.filter_map(|file| Some(file.metadata().ok()?.len()));
-            Ok(sizes.sum::<u64>() < LEFT_OVER_BYTES)
+            // Stopping early keeps this from contending with the deletion of thousands of files.
+            let mut sizes = self
+                .files()
+                .filter_map(|file| Some(file.metadata().ok()?.len()));
+            Ok(sizes.try_fold(LEFT_OVER_BYTES, u64::checked_sub).is_some())
         })
+    }
+
+    /// Whatever the daemons keep, under any name.
+    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
+        (self.directories.iter()).flat_map(|name| self.bench.sandbox.walk(name))
     }
 
     /// Of all workers together.

@@ -1,24 +1,27 @@
 //! The scenarios of remote shuffle.
 
 mod cluster;
+mod floor;
 pub mod push;
 pub mod ranges;
+mod rounds;
+pub mod shapes;
 pub mod slots;
 
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::table::{self, Figure};
+use super::table::{self, Figure, Side};
 use super::{Bench, Contender};
 
 impl Bench {
-    /// Stock Celeborn's figures, if it is there to be measured.
+    /// Stock Celeborn's figures, unless Croupier is measured alone.
     fn of_stock(
         &self,
         measure: impl FnOnce(Contender) -> Result<Vec<Figure>>,
     ) -> Result<Vec<Figure>> {
-        if self.stock.is_some() && self.includes(Contender::Peer) {
+        if self.includes(Contender::Peer) {
             measure(Contender::Peer)
         } else {
             Ok(Vec::new())
@@ -31,12 +34,23 @@ impl Bench {
         stock: &[Figure],
         measure: impl FnOnce(Contender) -> Result<Vec<Figure>>,
     ) -> Result<()> {
+        self.beside_both(stock, table::NO_SIDE, measure)
+    }
+
+    /// Like [`Self::beside`], with a third column.
+    fn beside_both(
+        &self,
+        stock: &[Figure],
+        reference: Side,
+        measure: impl FnOnce(Contender) -> Result<Vec<Figure>>,
+    ) -> Result<()> {
         let is_included = self.includes(Contender::Croupier);
         let ours = is_included
             .then(|| measure(Contender::Croupier))
             .transpose();
         let figures = ours.as_ref().ok().and_then(Option::as_deref);
-        table::print("Celeborn", stock, figures.unwrap_or_default());
+        let side = ("Croupier", figures.unwrap_or_default());
+        table::print_sides(("Celeborn", stock), side, reference);
         ours.map(drop)
     }
 

@@ -1,123 +1,95 @@
 //! What pushed and fetched bytes cost a worker, with and without replication.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
-use croupier_bench::remote::Batches;
+use croupier_bench::remote::{Batches, Traffic};
 use xtask::settings::Settings;
 
 use super::cluster::Cluster;
-use crate::bench::table::{self, Figure, Goal, millis_at};
+use super::floor::FloorProcess;
+use super::rounds::{Load, Rounds, Store};
+use super::shapes::{ROUND_BYTES, Shape};
+use crate::bench::table::{self, Figure, Goal};
 use crate::bench::{Bench, Contender};
 
 const PARTITIONS: u32 = 200;
-const GIB: f64 = (1 << 30) as f64;
 
-/// The name of each size of batch, a round of them, and how many times less CPU they should take.
-fn sizes() -> [(&'static str, Batches, f64); 2] {
+/// Batches that are pushed by themselves.
+fn singles() -> [Load; 3] {
+    let load = |name, maps, kib: usize, traffic, times| {
+        let batches = Batches::new(maps, PARTITIONS, 1, kib << 10);
+        Load::new(name, batches, traffic, Goal::TimesLower(times))
+    };
     [
-        ("1 KiB", Batches::new(1280, PARTITIONS, 1, 1 << 10), 4.0),
-        ("64 KiB", Batches::new(40, PARTITIONS, 1, 64 << 10), 1.5),
+        load("1 KiB", 1280, 1, Traffic::PIPELINED, 10.0),
+        load("64 KiB", 40, 64, Traffic::PIPELINED, 3.0),
+        load("1 KiB, one at a time", 320, 1, Traffic::TRICKLE, 3.0),
     ]
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
+    compare(bench, &singles())
+}
+
+/// Puts each load on the floor, on a stock worker and on ours.
+pub fn compare(bench: &Bench, loads: &[Load]) -> Result<()> {
     let measure = |contender| {
         let cluster = Cluster::start(bench, contender, 1, &Settings::new())?;
-        // A stock worker settles only after a million pushes.
-        let mut warm_up = bench.warm_up_of(contender) * 2;
-        let mut figures = Vec::new();
-        for (size, batches, times) in sizes() {
-            Rounds::run(bench, &cluster, &batches, false, warm_up)?;
-            warm_up /= 6;
-            let rounds = Rounds::run(bench, &cluster, &batches, false, bench.length)?;
-            figures.extend(rounds.figures(size, Goal::TimesLower(times)));
-        }
-        let peak = cluster.peak_mib()?;
-        figures.push(Figure::new(
-            "Peak resident memory, MiB",
-            peak,
-            Goal::TimesLower(1.0),
-        ));
+        let mut figures = figures(bench, &cluster, loads, bench.warm_up_of(contender))?;
+        let (name, peak) = ("Peak resident memory, MiB", cluster.peak_mib()?);
+        figures.push(Figure::new(name, peak, Goal::TimesLower(1.0)));
         Ok(figures)
     };
-    bench.beside(&bench.of_stock(measure)?, measure)
+    let stock = bench.of_stock(measure)?;
+    let floor = figures(bench, &FloorProcess::start(bench)?, loads, Duration::ZERO)?;
+    bench.beside_both(&stock, ("Floor", &floor), measure)
+}
+
+fn figures(
+    bench: &Bench,
+    store: &impl Store,
+    loads: &[Load],
+    warm_up: Duration,
+) -> Result<Vec<Figure>> {
+    let mut figures = Vec::new();
+    for load in loads {
+        // A stock worker settles only after a million pushes.
+        let warm_up = if figures.is_empty() {
+            warm_up * 2
+        } else {
+            warm_up / 6
+        };
+        let mut rounds = Rounds::warm(bench, store, load, warm_up)?;
+        figures.extend(rounds.figures(load));
+        if load.traffic.merged_bytes.is_none() {
+            figures.push(rounds.push_time(load));
+        }
+    }
+    Ok(figures)
 }
 
 pub fn replication(bench: &Bench) -> Result<()> {
     let measure = |is_replicated| {
         let cluster = Cluster::start(bench, Contender::Croupier, 2, &Settings::new())?;
+        let [small, large, _] = singles();
         let mut figures = Vec::new();
-        for (size, batches, _) in sizes() {
-            let rounds = |length| Rounds::run(bench, &cluster, &batches, is_replicated, length);
-            rounds(Duration::ZERO)?;
-            figures.extend(rounds(bench.length)?.figures(size, Goal::None));
+        for mut load in [small, large, Shape::SmallBatches.load(ROUND_BYTES, 8)] {
+            (load.is_replicated, load.goal) = (is_replicated, Goal::AtMostTimes(2.1));
+            // A job reads one copy, so only the round that warms up reads both.
+            let (stage, _) = bench.runtime.block_on(cluster.write(&load))?;
+            (bench.runtime).block_on(stage.read_all(&stage.shuffle.locations, load.traffic))?;
+            cluster.delete(&stage)?;
+
+            let mut rounds = Rounds::run(bench, &cluster, &load, bench.length)?;
+            figures.extend(rounds.figures(&load));
+            figures.push(rounds.push_time(&load));
         }
         let name = "Peak resident memory of both workers, MiB";
         figures.push(Figure::new(name, cluster.peak_mib()?, Goal::None));
         anyhow::Ok(figures)
     };
-    table::print_sides(
-        ["One copy", "Two copies"],
-        &measure(false)?,
-        &measure(true)?,
-    );
+    let (one, two) = (measure(false)?, measure(true)?);
+    table::print_sides(("One copy", &one), ("Two copies", &two), table::NO_SIDE);
     Ok(())
-}
-
-/// Sums over rounds of reserve, push, commit and fetch.
-#[derive(Default)]
-struct Rounds {
-    gib: f64,
-    cpu: Duration,
-    pushing: Duration,
-    fetching: Duration,
-    push_times: Vec<Duration>,
-}
-
-impl Rounds {
-    /// Whole rounds, at least one, until they have taken `length`.
-    fn run(
-        bench: &Bench,
-        cluster: &Cluster,
-        batches: &Batches,
-        is_replicated: bool,
-        length: Duration,
-    ) -> Result<Self> {
-        let mut sums = Self::default();
-        while sums.pushing + sums.fetching <= length {
-            let stage = bench.runtime.block_on(async {
-                let (start, cpu_before) = (Instant::now(), cluster.cpu()?);
-                let stage = cluster.reserve(batches, is_replicated).await?;
-                sums.push_times.extend(stage.push().await?);
-                let pushed = Instant::now();
-                stage.read_all(stage.primaries()).await?;
-                sums.fetching += pushed.elapsed();
-                sums.pushing += pushed - start;
-                sums.cpu += cluster.cpu()? - cpu_before;
-                sums.gib += batches.bytes() as f64 / GIB;
-                // Checked, but not counted: a job reads one copy.
-                let replicas = &stage.shuffle.locations[stage.primaries().len()..];
-                stage.read_all(replicas).await?;
-                anyhow::Ok(stage)
-            })?;
-            cluster.delete(&stage)?;
-        }
-        Ok(sums)
-    }
-
-    fn figures(mut self, size: &str, goal: Goal) -> [Figure; 4] {
-        let figure = |name, value, goal| Figure::new(format!("{size}: {name}"), value, goal);
-        let rate = |time: Duration| self.gib * 1024.0 / time.as_secs_f64();
-        [
-            figure("CPU per GiB, s", self.cpu.as_secs_f64() / self.gib, goal),
-            figure("push and commit, MiB/s", rate(self.pushing), Goal::None),
-            figure("fetch, MiB/s", rate(self.fetching), Goal::None),
-            figure(
-                "99th percentile of a push, ms",
-                millis_at(&mut self.push_times, 99),
-                Goal::None,
-            ),
-        ]
-    }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use croupier_bench::remote::{Batches, Reading, Stage};
+use croupier_bench::remote::{Batches, Reading, Stage, Traffic};
 use croupier_celeborn::client::Connection;
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
@@ -87,7 +87,8 @@ fn measure(
 fn push(bench: &Bench, cluster: &Cluster, batches: &Batches) -> Result<Arc<Stage>> {
     bench.runtime.block_on(async {
         let stage = cluster.reserve(batches, false).await?;
-        stage.push().await?;
+        stage.push(Traffic::PIPELINED).await?;
+        stage.commit().await?;
         Ok(Arc::new(stage))
     })
 }
