@@ -1,5 +1,6 @@
 //! What applications ask of a master.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use croupier_auth::Secret;
@@ -10,12 +11,18 @@ use tracing::{info, warn};
 use super::applications::Refused;
 use super::offer::Offer;
 use super::quota::{self, Quotas};
-use super::{Cluster, Shared, Standing};
-use crate::protocol::{Bare, ShuffleKey, Status, StorageType, Typed, check_app_id, control, pb};
+use super::{Cluster, FRAME_LIMIT, Shared, Standing};
+use crate::protocol::{
+    Bare, MAX_PARTITIONS, ShuffleKey, Status, StorageType, Typed, check_app_id, control, pb,
+};
 use crate::rpc::{self, Answer, Rejection};
 use crate::security::{Caller, Secrets};
 
-const MAX_PARTITIONS: usize = 1 << 18;
+const MAX_SHUFFLES_NAMED: usize = 1 << 18;
+/// For a client that does not ask for the packed encoding, as all do from 0.5 on.
+const MAX_PLAIN_PARTITIONS: usize = 1 << 16;
+/// A larger offer takes milliseconds, and would hold up the other connections of its thread.
+const QUICK_OFFER_BYTES: usize = 1 << 20;
 const PARTITION_SIZES: std::ops::RangeInclusive<u64> = 8 << 20..=2 << 30;
 /// How long a newcomer waits for news that the holder of its id has gone, and how often it looks.
 const HANG_UP_PATIENCE: Duration = Duration::from_secs(2);
@@ -27,14 +34,14 @@ const SUCCESS: i32 = Status::Success as i32;
 impl Shared {
     /// Serves a connection, and notes if a driver has closed it.
     pub(super) async fn serve_application(
-        &self,
+        self: &Arc<Self>,
         link: &mut Link,
         caller: Caller,
     ) -> Result<(), Closed> {
         let named = Mutex::new(String::new());
         let answer =
             |message, sender| self.answer_application(caller.sent_by(sender), &named, message);
-        let outcome = rpc::serve(link, &self.options, control::MASTER, answer).await;
+        let outcome = rpc::serve(link, &self.options, control::MASTER, FRAME_LIMIT, answer).await;
         if outcome.as_ref().is_err_and(Closed::is_ordinary) {
             self.apply(|cluster, _| cluster.applications.note_hang_up(&named.lock(), &caller));
         }
@@ -44,7 +51,7 @@ impl Shared {
     /// `named` keeps the last application that the connection spoke for. Without authentication a
     /// worker may use this port too.
     async fn answer_application(
-        &self,
+        self: &Arc<Self>,
         caller: Caller,
         named: &Mutex<String>,
         message: Bare<'_>,
@@ -84,7 +91,7 @@ impl Shared {
             pb::RequestSlots::TYPE => {
                 let request: pb::RequestSlots = message.parse()?;
                 own(&request.application_id).await?;
-                self.offer_slots(caller, request).await?.to_bare()
+                self.offer_slots(caller, request).await?
             }
             pb::HeartbeatFromApplication::TYPE => {
                 let request: pb::HeartbeatFromApplication = message.parse()?;
@@ -152,20 +159,14 @@ impl Shared {
         }
     }
 
-    async fn offer_slots(
-        &self,
-        caller: &Caller,
-        request: pb::RequestSlots,
-    ) -> Result<pb::RequestSlotsResponse, Rejection> {
+    async fn offer_slots(self: &Arc<Self>, caller: &Caller, request: pb::RequestSlots) -> Answer {
         let began = Instant::now();
         let key = ShuffleKey::new(&request.application_id, request.shuffle_id)?;
         StorageType::check_served(request.available_storage_types)?;
         if !request.tags_expr.is_empty() {
             return Err("worker tags are not supported: unset celeborn.tags.tagsExpr".into());
         }
-        if request.partition_ids.len() > MAX_PARTITIONS {
-            return Err(format!("a shuffle may have {MAX_PARTITIONS} partitions").into());
-        }
+        check_width(&key, &request)?;
         (self.has_workers(1 + usize::from(request.should_replicate))).await;
         // Before any slot exists, so that no worker can report a shuffle that is not yet known.
         self.contend(&key.app_id, |cluster, now| {
@@ -175,26 +176,39 @@ impl Shared {
             cluster.introduce(&key.app_id, request.user.as_ref(), now)
         })
         .await?;
-        let offer = {
-            let cluster = &mut *self.cluster.lock();
-            let size = cluster.partition_size;
-            Offer::make(&request, &mut cluster.workers, &self.config, size)
+        let reply = match Offer::bytes(&request) {
+            ..QUICK_OFFER_BYTES => self.make_offer(&request),
+            bytes => {
+                let (shared, replies) = (self.clone(), &self.options.replies);
+                let lease = replies.account().reserve(bytes).await;
+                let make = move || (shared.make_offer(&request), lease);
+                tokio::task::spawn_blocking(make).await?.0
+            }
         };
-        let reply = offer.map(|offer| offer.encode(request.packed));
         self.metrics.offer_time.record(began.elapsed());
         Ok(reply.unwrap_or_else(|status| {
             warn!("too few workers are available for shuffle {key}");
             self.metrics.failed_offers.add(1);
-            pb::RequestSlotsResponse {
+            let reply = pb::RequestSlotsResponse {
                 status: status.into(),
                 ..Default::default()
-            }
+            };
+            reply.to_bare()
         }))
     }
 
+    fn make_offer(&self, request: &pb::RequestSlots) -> Result<Bare<'static>, Status> {
+        let offer = {
+            let cluster = &mut *self.cluster.lock();
+            let size = cluster.partition_size;
+            Offer::make(request, &mut cluster.workers, &self.config, size)?
+        };
+        Ok(offer.encode(request))
+    }
+
     async fn set_live(&self, app_id: &str, ids: &[i32], is_live: bool) -> Result<(), Rejection> {
-        if ids.len() > MAX_PARTITIONS {
-            return Err(format!("a request may name {MAX_PARTITIONS} shuffles").into());
+        if ids.len() > MAX_SHUFFLES_NAMED {
+            return Err(format!("a request may name {MAX_SHUFFLES_NAMED} shuffles").into());
         }
         self.change(|Cluster { applications, .. }, now| {
             ids.iter().try_for_each(|&id| {
@@ -267,6 +281,23 @@ impl Shared {
             }
         }
     }
+}
+
+fn check_width(key: &ShuffleKey, request: &pb::RequestSlots) -> Result<(), String> {
+    let count = request.partition_ids.len();
+    let limit = match request.packed {
+        true => MAX_PARTITIONS,
+        false => MAX_PLAIN_PARTITIONS,
+    };
+    if count <= limit {
+        return Ok(());
+    }
+    let problem = format!(
+        "shuffle {key} has {count} partitions, and the limit is {limit}: use fewer, or have Spark \
+         keep such shuffles with spark.celeborn.client.spark.shuffle.fallback.numPartitionsThreshold"
+    );
+    warn!("{problem}");
+    Err(problem)
 }
 
 impl Cluster {

@@ -48,7 +48,13 @@ const LONGEST_SWEEP_GAP: Duration = Duration::from_secs(2);
 const WARM_UP: Duration = Duration::from_secs(10);
 /// Shuffles and workers are learnt again after a restart, so a bad disk need not stop the cluster.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
-const POOL_BYTES: usize = 64 << 20;
+const INPUT_BYTES: usize = 64 << 20;
+/// Holds the widest offer while it is made, and leaves room for small replies.
+const REPLY_BYTES: usize = 256 << 20;
+const FRAME_LIMIT: rpc::FrameLimit = rpc::FrameLimit {
+    bytes: 24 << 20,
+    origin: "which holds for each control request",
+};
 const MAX_CONNECTIONS: usize = 1 << 15;
 
 /// A master, by itself or inside a worker. Clones share it.
@@ -132,8 +138,8 @@ impl Master {
             receive_buffer: None,
             send_buffer: None,
             keep_alive: true,
-            input: Pool::new(POOL_BYTES),
-            replies: Pool::new(POOL_BYTES),
+            input: Pool::new(INPUT_BYTES),
+            replies: Pool::new(REPLY_BYTES),
             counters: Default::default(),
         };
         Ok(Self(Arc::new(Shared {
@@ -236,14 +242,23 @@ impl Master {
 }
 
 impl Shared {
-    async fn converse(&self, link: &mut Link, is_internal: bool) -> Result<(), Closed> {
+    async fn converse(self: &Arc<Self>, link: &mut Link, is_internal: bool) -> Result<(), Closed> {
         let security = &self.security;
         if is_internal {
             let caller = security.admit_peer(link, Module::Rpc).await?;
             let answer = |message, _| self.answer_worker(&caller, message);
-            rpc::serve(link, &self.options, control::MASTER_INTERNAL, answer).await
+            rpc::serve(
+                link,
+                &self.options,
+                control::MASTER_INTERNAL,
+                FRAME_LIMIT,
+                answer,
+            )
+            .await
         } else {
-            let caller = security.admit_application(link, Module::Rpc, self).await?;
+            let caller = security
+                .admit_application(link, Module::Rpc, &**self)
+                .await?;
             self.serve_application(link, caller).await
         }
     }

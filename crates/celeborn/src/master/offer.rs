@@ -1,18 +1,32 @@
 //! The reply to `RequestSlots`.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use prost::Message;
 
 use super::settings::Config;
-use super::slots::{self, Candidate};
+use super::slots::{self, Candidate, Placement};
 use super::workers::{Standing, Workers};
-use crate::protocol::{Location, Mode, Status, WorkerId, pack, pb};
+use crate::protocol::{Bare, Mode, Status, Typed, WorkerId, pack_rows, pb};
 
 const LEAST_SPARE_WORKERS: usize = 2;
+/// What a reply takes for a copy of a partition, or for the mention of its peer.
+const PACKED_ROW_BYTES: usize = 21;
+const PLAIN_ROW_BYTES: usize = 320;
 
-/// Each listed worker's rack and locations. Spare workers have none.
-pub(super) struct Offer(BTreeMap<WorkerId, (String, Vec<Location>)>);
+pub(super) struct Offer {
+    placement: Placement,
+    /// Each one's position in the placement, and its rack. Spare workers have no slots.
+    workers: Vec<(usize, Arc<WorkerId>, String)>,
+}
 
 impl Offer {
+    /// About the most memory that its making takes. The reply is half of that.
+    pub fn bytes(request: &pb::RequestSlots) -> usize {
+        2 * reply_bytes(request)
+    }
+
     pub fn make(
         request: &pb::RequestSlots,
         workers: &mut Workers,
@@ -35,45 +49,59 @@ impl Offer {
         let asked = usize::try_from(request.max_workers).ok().filter(|&n| n > 0);
         let most = asked.unwrap_or(usize::MAX).min(config.max_workers);
         let rng = &mut fastrand::Rng::new();
-        let primaries = slots::place(request, &mut candidates, most, partition_size, rng);
+        let placement = slots::place(request, &mut candidates, most, partition_size, rng);
+        let placement = placement.ok_or(Status::SlotNotAvailable)?;
 
-        let mut by_worker = foldhash::HashMap::<_, Vec<_>>::default();
-        for primary in primaries.ok_or(Status::SlotNotAvailable)? {
-            for copy in primary.peer_location().into_iter().chain([primary]) {
-                (by_worker.entry(copy.place.worker.clone()).or_default()).push(copy);
-            }
-        }
-        let mut spare = LEAST_SPARE_WORKERS.max(config.min_workers.saturating_sub(by_worker.len()));
-        let listed = candidates.iter().filter_map(|Candidate { id, rack, .. }| {
-            let locations = by_worker.remove(*id).unwrap_or_default();
-            spare = spare.checked_sub(usize::from(locations.is_empty()))?;
-            Some((WorkerId::clone(id), ((*rack).to_owned(), locations)))
+        let has_slots = |worker: usize| placement.on(worker).next().is_some();
+        let used = (0..candidates.len()).filter(|&worker| has_slots(worker));
+        let mut spare = LEAST_SPARE_WORKERS.max(config.min_workers.saturating_sub(used.count()));
+        let listed = candidates.iter().enumerate().filter_map(|(worker, one)| {
+            spare = spare.checked_sub(usize::from(!has_slots(worker)))?;
+            Some((worker, one.id.clone(), one.rack.to_owned()))
         });
-        Ok(Self(listed.collect()))
+        let workers = listed.collect();
+        Ok(Self { placement, workers })
     }
 
-    pub fn encode(self, is_packed: bool) -> pb::RequestSlotsResponse {
-        let mut reply = pb::RequestSlotsResponse::default();
-        for (id, (network_location, locations)) in self.0 {
-            let plain = |mode| {
-                let copies = locations.iter().filter(|one| one.mode == mode);
-                copies.map(Location::to_plain).collect()
-            };
-            if is_packed {
+    /// One worker at a time, since protobuf merges messages that follow each other.
+    pub fn encode(self, request: &pb::RequestSlots) -> Bare<'static> {
+        let mut payload = Vec::with_capacity(reply_bytes(request));
+        for (worker, id, network_location) in self.workers {
+            let (mut part, rows) = (
+                pb::RequestSlotsResponse::default(),
+                self.placement.on(worker),
+            );
+            if request.packed {
                 let resource = pb::PackedWorkerResource {
-                    locations: Some(pack(&locations)),
+                    locations: Some(pack_rows(rows)),
                     network_location,
                 };
-                (reply.packed_worker_resource).insert(id.to_string(), resource);
+                (part.packed_worker_resource).insert(id.to_string(), resource);
             } else {
+                let plain = |mode| {
+                    let copies = rows.clone().filter(|one| one.mode == mode);
+                    copies.map(|one| one.to_location().to_plain()).collect()
+                };
                 let resource = pb::WorkerResource {
                     primaries: plain(Mode::Primary),
                     replicas: plain(Mode::Replica),
                     network_location,
                 };
-                reply.worker_resource.insert(id.to_string(), resource);
+                part.worker_resource.insert(id.to_string(), resource);
             }
+            part.encode_raw(&mut payload);
         }
-        reply
+        Bare {
+            kind: pb::RequestSlotsResponse::TYPE,
+            payload: payload.into(),
+        }
+    }
+}
+
+fn reply_bytes(request: &pb::RequestSlots) -> usize {
+    let rows = request.partition_ids.len() * if request.should_replicate { 4 } else { 1 };
+    match request.packed {
+        true => rows * PACKED_ROW_BYTES,
+        false => rows * PLAIN_ROW_BYTES,
     }
 }

@@ -10,12 +10,13 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::workers::takes_files;
-use crate::protocol::{Location, Mode, Place, WorkerId, pb};
+use crate::protocol::{Mode, Place, Row, WorkerId, pb};
 
 /// Differences in latency well below this are noise.
 const LATENCY_FLOOR_NANOS: f64 = 1e6;
 /// No disk is given less than this share of the best one's turns.
 const LEAST_SHARE: f64 = 1e-6;
+const NO_PEER: u32 = u32::MAX;
 
 /// A worker that may be given slots. It has a disk that takes files.
 pub(super) struct Candidate<'a> {
@@ -33,7 +34,7 @@ pub(super) fn place(
     max_workers: usize,
     partition_size: u64,
     rng: &mut Rng,
-) -> Option<Vec<Location>> {
+) -> Option<Placement> {
     let copies = 1 + usize::from(request.should_replicate);
     if candidates.len() < copies {
         return None;
@@ -46,37 +47,73 @@ pub(super) fn place(
     let chosen = max_workers.max(copies).min(candidates.len());
     let candidates = &mut candidates[..chosen];
 
-    let mut domains = BTreeMap::<_, Vec<Target>>::new();
-    for target in targets(request, candidates, partition_size) {
+    let targets = targets(request, candidates, partition_size);
+    let mut domains = BTreeMap::<_, Vec<usize>>::new();
+    for (number, target) in targets.iter().enumerate() {
         let name = domain.of(target.worker, &candidates[target.worker]);
-        domains.entry(name).or_default().push(target);
+        domains.entry(name).or_default().push(number);
     }
     let domains = Vec::from_iter(domains.into_values());
-    let weights = |targets: &Vec<Target>| Vec::from_iter(targets.iter().map(|one| one.weight));
+    let weights = |numbers: &Vec<usize>| Vec::from_iter(numbers.iter().map(|&n| targets[n].weight));
     let totals = Vec::from_iter(domains.iter().map(|one| weights(one).iter().sum()));
     let (mut primaries, mut replicas) = (Wheel::new(&totals, rng), Wheel::new(&totals, rng));
     let mut within = Vec::from_iter(domains.iter().map(|one| Wheel::new(&weights(one), rng)));
     let mut take = |domain: usize| {
-        let target = &domains[domain][within[domain].turn(None)?];
-        let disk = &mut candidates[target.worker].disks[target.disk];
+        let number = domains[domain][within[domain].turn(None)?];
+        let disk = &mut candidates[targets[number].worker].disks[targets[number].disk];
         disk.used_slots = disk.used_slots.saturating_add(1);
-        Some(target.place.clone())
+        Some(number as u32)
     };
-    let locate = |&id| {
-        let home = primaries.turn(None)?;
-        let peer = match request.should_replicate {
-            true => Some(take(replicas.turn(Some(home))?)?),
-            false => None,
-        };
-        Some(Location {
+    let mut by_worker = vec![Vec::new(); chosen];
+    let mut add = |id, mode, target: u32, peer| {
+        let slot = Slot {
             id,
-            epoch: 0,
-            mode: Mode::Primary,
-            place: take(home)?,
+            mode,
+            target,
             peer,
-        })
+        };
+        by_worker[targets[target as usize].worker].push(slot);
     };
-    request.partition_ids.iter().map(locate).collect()
+    for &id in &request.partition_ids {
+        let home = primaries.turn(None)?;
+        let primary = take(home)?;
+        if request.should_replicate {
+            let replica = take(replicas.turn(Some(home))?)?;
+            add(id, Mode::Primary, primary, replica);
+            add(id, Mode::Replica, replica, primary);
+        } else {
+            add(id, Mode::Primary, primary, NO_PEER);
+        }
+    }
+    Some(Placement { targets, by_worker })
+}
+
+/// A shuffle's slots, in 16 bytes each.
+pub(super) struct Placement {
+    targets: Vec<Target>,
+    by_worker: Vec<Vec<Slot>>,
+}
+
+#[derive(Clone)]
+struct Slot {
+    id: i32,
+    mode: Mode,
+    /// Its disk and that of the other copy, as positions among the targets.
+    target: u32,
+    peer: u32,
+}
+
+impl Placement {
+    /// The copies on the candidate at this position.
+    pub fn on(&self, worker: usize) -> impl Iterator<Item = Row<'_>> + Clone {
+        (self.by_worker.get(worker).into_iter().flatten()).map(|slot| Row {
+            id: slot.id,
+            epoch: 0,
+            mode: slot.mode,
+            place: &self.targets[slot.target as usize].place,
+            peer: self.targets.get(slot.peer as usize).map(|one| &one.place),
+        })
+    }
 }
 
 #[derive(Clone, Copy)]

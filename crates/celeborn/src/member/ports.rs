@@ -9,7 +9,7 @@ use croupier_net::{Closed, Link, Options, Server};
 
 use super::Shared;
 use crate::protocol::{Bare, Status, Typed, check_app_id, control, pb};
-use crate::rpc::{self, Answer};
+use crate::rpc::{self, Answer, FrameLimit};
 use crate::security::{Caller, Module};
 use crate::worker::Port;
 
@@ -53,6 +53,14 @@ impl Listeners {
     }
 }
 
+/// A reservation of a million slots with replicas is 42 MB. The margin is for what follows a frame.
+fn frame_limit(options: &Options) -> FrameLimit {
+    FrameLimit {
+        bytes: options.input.largest_lease() / 16 * 15,
+        origin: "which follows from croupier.memory.limit",
+    }
+}
+
 impl Shared {
     async fn converse(
         &self,
@@ -68,7 +76,14 @@ impl Shared {
                     return data.serve(port, link, caller).await;
                 }
                 let answer = |message, sender| self.answer_driver(caller.sent_by(sender), message);
-                rpc::serve(&mut link, options, control::WORKER, answer).await
+                rpc::serve(
+                    &mut link,
+                    options,
+                    control::WORKER,
+                    frame_limit(options),
+                    answer,
+                )
+                .await
             }
             Entrance::Replicate => {
                 let caller = security.admit_peer(&mut link, Module::Replicate).await?;
@@ -77,7 +92,14 @@ impl Shared {
             Entrance::Internal => {
                 security.admit_peer(&mut link, Module::Rpc).await?;
                 let answer = |message, _| std::future::ready(self.answer_master(&message));
-                rpc::serve(&mut link, options, control::WORKER_INTERNAL, answer).await
+                rpc::serve(
+                    &mut link,
+                    options,
+                    control::WORKER_INTERNAL,
+                    frame_limit(options),
+                    answer,
+                )
+                .await
             }
         };
         if let Err(closed) = &outcome {

@@ -5,11 +5,19 @@ use std::borrow::Cow;
 use bytes::BufMut;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 
-use super::DecodeError;
 use super::wire::{Reader, put_bytes};
+use super::{DecodeError, pb};
 
 /// Two bytes can stand for a list entry of two hundred, so their number is bounded too.
 const MAX_FIELDS: usize = 1 << 18;
+/// These name each of a worker's files. Beyond [`MAX_FIELDS`], ids are longer than `ID_BYTES`.
+const LISTS_OF_IDS: [i32; 4] = [
+    pb::CommitFiles::TYPE,
+    pb::CommitFilesResponse::TYPE,
+    pb::DestroyWorkerSlots::TYPE,
+    pb::DestroyWorkerSlotsResponse::TYPE,
+];
+const ID_BYTES: usize = 7;
 
 /// A protobuf message that has a number in Celeborn's `MessageType`.
 pub trait Typed: prost::Message + Default {
@@ -60,8 +68,12 @@ impl<'a> Bare<'a> {
                 found: self.kind,
             });
         }
-        if self.payload.len() > 2 * MAX_FIELDS {
-            check_field_count(&self.payload)?;
+        let limit = match LISTS_OF_IDS.contains(&M::TYPE) {
+            true => MAX_FIELDS.max(self.payload.len() / ID_BYTES),
+            false => MAX_FIELDS,
+        };
+        if self.payload.len() > 2 * limit {
+            check_field_count(&self.payload, limit)?;
         }
         Ok(M::decode(&*self.payload)?)
     }
@@ -75,8 +87,8 @@ impl<'a> Bare<'a> {
     }
 }
 
-fn check_field_count(mut payload: &[u8]) -> Result<(), DecodeError> {
-    for _ in 0..=MAX_FIELDS {
+fn check_field_count(mut payload: &[u8], limit: usize) -> Result<(), DecodeError> {
+    for _ in 0..=limit {
         if payload.is_empty() {
             return Ok(());
         }
@@ -85,6 +97,6 @@ fn check_field_count(mut payload: &[u8]) -> Result<(), DecodeError> {
     }
     Err(DecodeError::TooMany {
         what: "fields in a message",
-        limit: MAX_FIELDS,
+        limit,
     })
 }

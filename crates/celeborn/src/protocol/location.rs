@@ -9,7 +9,10 @@ use super::wire::count;
 use super::{DecodeError, Mode, WorkerId, pb};
 
 const NO_PEER: i32 = i32::MAX;
-const MAX_LOCATIONS: usize = 1 << 19;
+/// The most partitions in a shuffle.
+pub const MAX_PARTITIONS: usize = 1 << 20;
+/// One worker can have a copy of every partition, and is told of each one's peer.
+const MAX_LOCATIONS: usize = 2 * MAX_PARTITIONS;
 
 /// One copy of one epoch of a partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -168,23 +171,53 @@ fn either(
     }
 }
 
-/// The packed encoding: a row for each location, then one for each peer.
-pub fn pack(locations: &[Location]) -> pb::PackedPartitionLocationsPair {
-    let mut columns = pb::PackedPartitionLocations::default();
-    let (mut workers, mut mount_points) = (HashMap::default(), HashMap::default());
-    let mut peer_indexes = vec![NO_PEER; locations.len()];
-    let mut rows: Vec<_> = locations
-        .iter()
-        .map(|one| (one, one.mode, &one.place))
-        .collect();
-    for (row, location) in locations.iter().enumerate() {
-        if let Some(peer) = &location.peer {
-            peer_indexes[row] = count(rows.len());
-            peer_indexes.push(count(row));
-            rows.push((location, location.mode.other(), peer));
+/// A [`Location`] that borrows its places.
+#[derive(Clone, Copy)]
+pub(crate) struct Row<'a> {
+    pub id: i32,
+    pub epoch: i32,
+    pub mode: Mode,
+    pub place: &'a Place,
+    pub peer: Option<&'a Place>,
+}
+
+impl Row<'_> {
+    pub fn to_location(self) -> Location {
+        Location {
+            id: self.id,
+            epoch: self.epoch,
+            mode: self.mode,
+            place: self.place.clone(),
+            peer: self.peer.cloned(),
         }
     }
-    for (location, mode, place) in rows {
+}
+
+/// The packed encoding: a row for each location, then one for each peer.
+pub fn pack(locations: &[Location]) -> pb::PackedPartitionLocationsPair {
+    pack_rows(locations.iter().map(|one| Row {
+        id: one.id,
+        epoch: one.epoch,
+        mode: one.mode,
+        place: &one.place,
+        peer: one.peer.as_ref(),
+    }))
+}
+
+pub(crate) fn pack_rows<'a>(
+    locations: impl Iterator<Item = Row<'a>> + Clone,
+) -> pb::PackedPartitionLocationsPair {
+    let mut columns = pb::PackedPartitionLocations::default();
+    let (mut workers, mut mount_points) = (HashMap::default(), HashMap::default());
+    let len = locations.clone().count();
+    let mut peer_indexes = vec![NO_PEER; len];
+    for (row, _) in (locations.clone().enumerate()).filter(|(_, one)| one.peer.is_some()) {
+        peer_indexes[row] = count(peer_indexes.len());
+        peer_indexes.push(count(row));
+    }
+    let own = locations.clone().map(|one| (one, one.mode, one.place));
+    let peers = locations.filter_map(|one| Some((one, one.mode.other(), one.peer?)));
+    for (location, mode, place) in own.chain(peers) {
         columns.ids.push(location.id);
         columns.epochs.push(location.epoch);
         columns.modes.push(mode as i32);
@@ -202,14 +235,14 @@ pub fn pack(locations: &[Location]) -> pb::PackedPartitionLocationsPair {
         columns
             .available_storage_types
             .push(place.available_storage_types);
-        columns.map_id_bitmaps.push(Vec::new());
+        columns.map_id_bitmaps.push(pb::Blank {});
         columns.final_results.push(false);
-        columns.file_paths.push(String::new());
+        columns.file_paths.push(pb::Blank {});
     }
     pb::PackedPartitionLocationsPair {
         locations: Some(columns),
         peer_indexes,
-        input_location_size: count(locations.len()),
+        input_location_size: count(len),
     }
 }
 
@@ -229,7 +262,7 @@ pub fn unpack(pair: &pb::PackedPartitionLocationsPair) -> Result<Vec<Location>, 
     let Some(columns) = &pair.locations else {
         return Ok(Vec::new());
     };
-    if columns.ids.len().max(columns.mount_points_set.len()) > MAX_LOCATIONS {
+    if columns.ids.len() > MAX_LOCATIONS || columns.mount_points_set.len() > MAX_LOCATIONS / 4 {
         return Err(DecodeError::TooMany {
             what: "locations in a message",
             limit: MAX_LOCATIONS,

@@ -29,12 +29,21 @@ impl<E: Display> From<E> for Rejection {
     }
 }
 
+/// The longest request that a port takes. Its input pool must be able to lend that much.
+#[derive(Clone, Copy)]
+pub(crate) struct FrameLimit {
+    pub bytes: usize,
+    /// What a refusal says of it.
+    pub origin: &'static str,
+}
+
 /// Serves `endpoint` until the connection ends or the server stops. `answer` gets each message
 /// with the address of its sender.
 pub(crate) async fn serve<F: Future<Output = Answer> + Send>(
     link: &mut Link,
     options: &Options,
     name: &'static str,
+    frame_limit: FrameLimit,
     answer: impl Fn(Bare<'static>, Option<String>) -> F + Sync,
 ) -> Result<(), Closed> {
     let endpoint = Endpoint {
@@ -43,8 +52,8 @@ pub(crate) async fn serve<F: Future<Output = Answer> + Send>(
         replies: link.account(&options.replies),
     };
     let limits = Limits {
-        frame_bytes: options.input.largest_lease() / 2,
-        frame_bytes_origin: "which holds for each control request",
+        frame_bytes: frame_limit.bytes,
+        frame_bytes_origin: frame_limit.origin,
         header_bytes: MAX_HEADER_BYTES,
         pending_replies: MAX_UNDER_WAY,
         unread_bytes: MAX_UNREAD_BYTES,
@@ -162,7 +171,10 @@ impl Ticket {
         let Some(id) = self.id else {
             return Reply::Parts(Vec::new());
         };
-        let frame = Header::RpcResponse { id }.frame(&content.encode());
+        // An offer can be 80 MB, so no more than two copies exist at once.
+        let body = content.encode();
+        drop(content);
+        let frame = Header::RpcResponse { id }.frame(&body);
         self.reply.settle(frame.capacity());
         Reply::Parts(vec![Part::Bytes(Buffer::new(frame, self.reply))])
     }

@@ -8,4 +8,4 @@ pub(crate) mod session;
 
 pub(crate) use caller::call;
 pub use caller::request_id;
-pub(crate) use endpoint::{Answer, Rejection, serve};
+pub(crate) use endpoint::{Answer, FrameLimit, Rejection, serve};

@@ -8,3 +8,4 @@ mod recording;
 mod runs;
 mod security;
 mod support;
+mod wide;

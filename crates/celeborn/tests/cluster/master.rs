@@ -24,7 +24,7 @@ fn disks() -> Vec<pb::DiskInfo> {
     }]
 }
 
-async fn register(master: &Connection, number: i32) {
+pub async fn register(master: &Connection, number: i32) {
     let request = pb::RegisterWorker {
         host: HOST.to_owned(),
         rpc_port: number,
@@ -179,6 +179,27 @@ async fn too_few_workers_give_the_statuses_that_clients_know() {
         offer(&connection, picky).await.status,
         Status::WorkerExcluded as i32
     );
+}
+
+#[tokio::test]
+async fn spark_is_told_to_fall_back_while_every_worker_has_a_high_workload() {
+    // A quarter of this is how long a new master waits for more workers before it says no.
+    let timeout = ("celeborn.master.heartbeat.worker.timeout", "20s");
+    let machine = Machine::new();
+    let _master = machine.master(&settings(&[timeout]));
+    let connection = machine.connect().await;
+    register(&connection, 1).await;
+    for (high_workload, status) in [(true, Status::WorkerExcluded), (false, Status::Success)] {
+        let beat = pb::HeartbeatFromWorker {
+            high_workload,
+            ..beat(1, &[])
+        };
+        assert!(send(&connection, beat).await.registered);
+        let check = connection.ask(MASTER, &pb::CheckWorkersAvailable {}).await;
+        let pb::CheckWorkersAvailableResponse { available } = check.unwrap();
+        assert_eq!(available, !high_workload);
+        assert_eq!(offer(&connection, slots()).await.status, status as i32);
+    }
 }
 
 #[tokio::test]

@@ -68,6 +68,11 @@ fn a_message_of_countless_empty_entries_is_refused() {
         bare.parse::<pb::ReserveSlots>(),
         Err(DecodeError::TooMany { .. })
     ));
+    let kind = pb::CommitFiles::TYPE;
+    assert!(matches!(
+        Bare { kind, ..bare }.parse::<pb::CommitFiles>(),
+        Err(DecodeError::TooMany { .. })
+    ));
 }
 
 #[test]

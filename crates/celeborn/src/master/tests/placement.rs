@@ -5,7 +5,7 @@ use proptest::prelude::*;
 
 use super::{disk, worker};
 use crate::master::slots::{self, Candidate};
-use crate::protocol::{Location, Place, pb};
+use crate::protocol::{Location, Mode, Place, Row, pb};
 
 /// A rack, a host and one disk.
 type Machine = (u8, u8, pb::DiskInfo);
@@ -36,13 +36,13 @@ fn place(
         .iter_mut()
         .map(|(id, rack, disks)| Candidate { id, rack, disks });
     let rng = &mut fastrand::Rng::with_seed(seed);
-    slots::place(
-        request,
-        &mut Vec::from_iter(candidates),
-        most,
-        64 << 20,
-        rng,
-    )
+    let candidates = &mut Vec::from_iter(candidates);
+    let placement = slots::place(request, candidates, most, 64 << 20, rng)?;
+    let copies = (0..machines.len()).flat_map(|worker| placement.on(worker));
+    let primaries = copies.filter(|copy| copy.mode == Mode::Primary);
+    let mut primaries = Vec::from_iter(primaries.map(Row::to_location));
+    primaries.sort_by_key(|primary| primary.id);
+    Some(primaries)
 }
 
 fn shares(disks: [pb::DiskInfo; 2]) -> [usize; 2] {
