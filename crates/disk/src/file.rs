@@ -114,6 +114,14 @@ impl OpenFile {
         Ok(())
     }
 
+    /// Returns once the range is in the page cache.
+    pub fn load(&self, io: &Io<'_>, range: Range<u64>) -> io::Result<()> {
+        let len = (range.end - range.start) as usize;
+        io.attempt(Op::Read, &self.path, || {
+            io.disk().0.loader.load(self.file(), range.start, len)
+        })
+    }
+
     /// Has the device start on a range that will be read soon.
     pub fn will_need(&self, _: &Io<'_>, range: Range<u64>) {
         croupier_sys::advise_will_need(self.file(), range.start, range.end - range.start);
@@ -212,14 +220,6 @@ impl Pinned {
     /// The file.
     pub fn file(&self) -> &OpenFile {
         &self.0
-    }
-
-    /// Returns once the range is in the page cache.
-    pub fn load(&self, io: &Io<'_>, range: Range<u64>) -> io::Result<()> {
-        let len = (range.end - range.start) as usize;
-        io.attempt(Op::Read, &self.0.path, || {
-            io.disk().0.loader.load(self.0.file(), range.start, len)
-        })
     }
 
     /// Sends some of a range that was just loaded, so that the caller does not wait for the device.

@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
+use std::ops::Deref;
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use croupier_base::budget::{Account, Lease};
 use tokio::net::TcpStream;
 
@@ -15,22 +17,51 @@ const SHORT_REPLY_BYTES: usize = 64 << 10;
 /// Sent before the thread's other connections get a turn. It caps each call too, since a socket
 /// can take several MiB at once.
 const TURN_BYTES: usize = 256 << 10;
-const MAX_SLICES: usize = 16;
+const MAX_SLICES: usize = 32;
 
 /// Bytes with the memory they were granted.
 pub struct Buffer {
-    bytes: Vec<u8>,
+    bytes: Content,
     lease: Lease,
-    takes_short_replies: bool,
+}
+
+enum Content {
+    Own(Vec<u8>),
+    Shared(Bytes),
+    /// More may be added.
+    ShortReplies(Vec<u8>),
 }
 
 impl Buffer {
     /// The lease is returned when the bytes are out.
     pub fn new(bytes: Vec<u8>, lease: Lease) -> Self {
-        Self {
-            bytes,
-            lease,
-            takes_short_replies: false,
+        let bytes = Content::Own(bytes);
+        Self { bytes, lease }
+    }
+
+    /// As [`new`](Self::new), for bytes that others hold too.
+    pub fn shared(bytes: Bytes, lease: Lease) -> Self {
+        let bytes = Content::Shared(bytes);
+        Self { bytes, lease }
+    }
+}
+
+impl Content {
+    fn into_vec(self) -> Vec<u8> {
+        match self {
+            Self::Own(bytes) | Self::ShortReplies(bytes) => bytes,
+            Self::Shared(bytes) => bytes.to_vec(),
+        }
+    }
+}
+
+impl Deref for Content {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Own(bytes) | Self::ShortReplies(bytes) => bytes,
+            Self::Shared(bytes) => bytes,
         }
     }
 }
@@ -106,19 +137,20 @@ impl Outbox {
 
     /// Queues a reply of at most a few hundred bytes, which is charged after the fact.
     pub fn push_short(&mut self, encode: impl FnOnce(&mut Vec<u8>)) {
-        if !matches!(self.parts.back(), Some(Part::Bytes(last)) if last.takes_short_replies) {
-            let (bytes, lease) = (Vec::with_capacity(64), self.short_replies.empty_lease());
+        let takes_more = |last: &Part| matches!(last, Part::Bytes(last) if matches!(last.bytes, Content::ShortReplies(_)));
+        if !self.parts.back().is_some_and(takes_more) {
             self.push(Part::Bytes(Buffer {
-                bytes,
-                lease,
-                takes_short_replies: true,
+                bytes: Content::ShortReplies(Vec::with_capacity(64)),
+                lease: self.short_replies.empty_lease(),
             }));
         }
-        if let Some(Part::Bytes(last)) = self.parts.back_mut() {
-            let before = last.bytes.len();
-            encode(&mut last.bytes);
-            self.queued += (last.bytes.len() - before) as u64;
-            last.lease.settle(last.bytes.capacity() + size_of::<Part>());
+        if let Some(Part::Bytes(last)) = self.parts.back_mut()
+            && let Content::ShortReplies(bytes) = &mut last.bytes
+        {
+            let before = bytes.len();
+            encode(bytes);
+            self.queued += (bytes.len() - before) as u64;
+            last.lease.settle(bytes.capacity() + size_of::<Part>());
         }
     }
 
@@ -143,7 +175,9 @@ impl Outbox {
             return Ok(false);
         };
         self.queued -= buffer.bytes.len() as u64;
-        buffer.bytes = layers.seal(buffer.bytes)?;
+        if !layers.is_empty() {
+            buffer.bytes = Content::Own(layers.seal(buffer.bytes.into_vec())?);
+        }
         self.queued += buffer.bytes.len() as u64;
         if !buffer.bytes.is_empty() {
             self.wire.push_back(buffer);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use croupier_base::budget::{Account, Pool};
-use croupier_net::{Buffer, Closed, Link, Options};
+use croupier_net::{Buffer, Closed, Link, Options, Part};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Error;
@@ -157,7 +157,7 @@ impl Connection {
     }
 
     async fn send(&self, frame: Vec<u8>, waiter: Option<(Key, Waiter)>) -> Result<(), Error> {
-        let frame = Buffer::new(frame, self.account.empty_lease());
+        let frame = vec![Part::Bytes(Buffer::new(frame, self.account.empty_lease()))];
         (self.calls.send(Call { frame, waiter }).await).map_err(|_| self.lost())
     }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
-use croupier_net::{Buffer, Closed, Link, Part};
+use croupier_net::{Closed, Link, Part};
 use foldhash::HashMap;
 
 use crate::protocol::{DecodeError, Header, Prefix, Slice};
@@ -21,7 +21,7 @@ pub(crate) enum Key {
 
 /// A request on its way.
 pub(crate) struct Call<W> {
-    pub frame: Buffer,
+    pub frame: Vec<Part>,
     /// Absent if the request has no reply.
     pub waiter: Option<(Key, W)>,
 }
@@ -90,7 +90,7 @@ impl<W> Client<W> {
             while link.outbox().queued() < OUTBOX_BYTES
                 && let Some(call) = self.unsent.pop_front()
             {
-                link.outbox().push(Part::Bytes(call.frame));
+                (call.frame.into_iter()).for_each(|part| link.outbox().push(part));
                 self.unanswered.extend(call.waiter);
             }
             ready!(link.poll_flush(cx))?;

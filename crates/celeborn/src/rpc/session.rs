@@ -126,6 +126,29 @@ impl<'a> Session<'a> {
         Ok(next)
     }
 
+    /// Has the next `len` bytes of input thrown away.
+    pub fn skip(&mut self, len: usize) {
+        self.unwanted += len;
+    }
+
+    /// Waits until the input has `len` bytes of a frame that is taken in pieces.
+    pub async fn next_bytes(&mut self, len: usize) -> Result<(), Closed> {
+        poll_fn(|cx| {
+            let _ = self.poll_replies(cx)?;
+            let filled = loop {
+                self.discard_unwanted();
+                let wanted = if self.unwanted > 0 { 1 } else { len };
+                let filled = self.link.poll_fill(cx, wanted)?;
+                if filled.is_pending() || self.unwanted == 0 {
+                    break filled.map(Ok);
+                }
+            };
+            self.link.report(false);
+            filled
+        })
+        .await
+    }
+
     /// Reads nothing until `event`, but goes on answering.
     pub async fn pause_until<T>(&mut self, event: impl Future<Output = T>) -> Result<T, Closed> {
         let mut event = pin!(event);
@@ -213,12 +236,16 @@ impl<'a> Session<'a> {
         }
     }
 
+    fn discard_unwanted(&mut self) {
+        let skipped = self.unwanted.min(self.link.input().len());
+        self.link.consume(skipped);
+        self.unwanted -= skipped;
+    }
+
     /// The length of the first frame if enough of it is there, else how much input to wait for.
     fn whole_frame(&mut self) -> Result<Result<usize, usize>, Closed> {
         loop {
-            let skipped = self.unwanted.min(self.link.input().len());
-            self.link.consume(skipped);
-            self.unwanted -= skipped;
+            self.discard_unwanted();
             let input = self.link.input();
             if self.unwanted > 0 {
                 return Ok(Err(1));

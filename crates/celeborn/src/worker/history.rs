@@ -2,8 +2,7 @@
 
 use croupier_base::budget::Lease;
 
-use super::retired::Names;
-use super::storage::FileName;
+use super::storage::{FileName, Names};
 
 pub(super) struct History {
     /// Since the worker started.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use croupier_base::budget::{Account, ArrivalQueue, Pool, ShareTable};
 use croupier_base::metrics::{Counter, Metric};
+use croupier_storage::{Pages, WriteBehind};
 use tokio::sync::Notify;
 
 use crate::protocol::WorkerId;
@@ -17,19 +18,21 @@ pub(super) const LEAST_MEMORY: usize = 16 << 20;
 
 /// Most guarantees grow with the limit only up to this. The rest is lent to whoever is busy.
 pub(super) const USUAL_MEMORY: usize = 1 << 30;
-/// A longer queue would not make a disk or a replica any faster.
-pub(super) const BACKLOG_BYTES: usize = 80 << 20;
+const BACKLOG_BYTES: usize = WriteBehind::BACKLOG_BYTES;
 
 pub(super) struct Memory {
     pub push_input: Arc<Pool>,
     pub replica_input: Arc<Pool>,
     pub fetch_input: Arc<Pool>,
     pub rpc_input: Arc<Pool>,
-    /// Copies of pushes on their way to a replica. Each replica has a share.
+    /// Pushes on their way to a replica. Each replica has a share.
     forwards: Arc<Pool>,
     replicas: ShareTable<Arc<WorkerId>, ArrivalQueue>,
     /// Batches on their way to a disk. Each disk has a share.
     pub writes: Arc<Pool>,
+    /// Pages of `writes` that wait to be used again, out of what is lendable.
+    pub pages: Arc<Pages>,
+    idle_pages: Arc<Pool>,
     /// The share of `writes` for batches that are read only to be refused.
     pub unplaced: Arc<ArrivalQueue>,
     /// Answers to pushes, in both directions.
@@ -48,7 +51,7 @@ pub(super) struct Memory {
     pub shortage: Notify,
     /// Connections that wait for the share of a disk or a replica.
     pub paused: Counter,
-    /// The longest push, with its header.
+    /// The longest push that is held in memory, with its header. A longer one is streamed.
     pub largest_push: usize,
     /// What no pool is guaranteed.
     lendable: usize,
@@ -62,7 +65,10 @@ impl Memory {
         let fixed = |bytes| budget.share(bytes, bytes);
         let borrowing = |bytes| budget.share(bytes, working);
         let writes = borrowing(6 * part);
+        let idle_pages = borrowing(0);
         Self {
+            pages: Pages::new(&idle_pages).into(),
+            idle_pages,
             push_input: borrowing(usual_part),
             replica_input: borrowing(usual_part),
             fetch_input: borrowing(usual_part),
@@ -81,7 +87,7 @@ impl Memory {
             files: Pool::new(for_files).account(),
             shortage: Notify::new(),
             paused: Counter::default(),
-            largest_push: working / 16,
+            largest_push: (working / 16).min(BACKLOG_BYTES / 5),
             lendable: working - budget.used(),
         }
     }
@@ -100,13 +106,14 @@ impl Memory {
 
     pub fn metrics(self: &Arc<Self>) -> Vec<Metric> {
         type PoolOf = fn(&Memory) -> &Pool;
-        let pools: [(_, PoolOf); 14] = [
+        let pools: [(_, PoolOf); 15] = [
             ("pushInput", |memory| &memory.push_input),
             ("replicaInput", |memory| &memory.replica_input),
             ("fetchInput", |memory| &memory.fetch_input),
             ("rpcInput", |memory| &memory.rpc_input),
             ("forwards", |memory| &memory.forwards),
             ("writes", |memory| &memory.writes),
+            ("idlePages", |memory| &memory.idle_pages),
             ("acknowledgements", |memory| &memory.acknowledgements),
             ("requests", |memory| &memory.requests),
             ("replies", |memory| &memory.replies),

@@ -6,6 +6,7 @@ mod context;
 mod control;
 mod error;
 mod fetch;
+mod files;
 mod history;
 mod memory;
 mod metrics;

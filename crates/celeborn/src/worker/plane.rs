@@ -162,12 +162,12 @@ impl DataPlane {
                     .await?
                     .to_bare()
             }
-            pb::CommitFiles::TYPE => control::commit(parts, caller, request.parse()?)
+            pb::CommitFiles::TYPE => control::commit(&self.0.reader, caller, request.parse()?)
                 .await?
                 .to_bare(),
-            pb::DestroyWorkerSlots::TYPE => control::destroy(parts, caller, request.parse()?)
-                .await?
-                .to_bare(),
+            pb::DestroyWorkerSlots::TYPE => {
+                control::destroy(parts, caller, request.parse()?)?.to_bare()
+            }
             other => return Err(RequestError::Unsupported(other)),
         })
     }
@@ -248,6 +248,12 @@ impl DataPlane {
     /// Slots that were reserved and are not committed yet.
     pub fn open_slots(&self) -> u64 {
         self.0.parts.context.metrics.open_slots.get()
+    }
+
+    /// Whether so little is left of its table of files that new shuffles should go elsewhere.
+    pub fn is_near_a_limit(&self) -> bool {
+        let table = self.0.parts.context.memory.slots.pool();
+        table.spare() < table.used() / 4
     }
 
     /// Its metrics.

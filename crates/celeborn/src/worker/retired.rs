@@ -10,18 +10,13 @@ use std::time::{Duration, Instant};
 
 use croupier_base::budget::{Account, Lease};
 use foldhash::HashMap;
-use roaring::RoaringTreemap;
 
-use super::storage::FileName;
+use super::storage::Names;
 
 /// Spark's executors exit after 60 failed heartbeats, each 10 s apart and with 10 s to fail.
 pub(crate) const RETIREMENT: Duration = Duration::from_secs(30 * 60);
 /// With the longest key, twice.
 const ENTRY_BYTES: usize = 1024;
-
-/// A set of a shuffle's file names.
-#[derive(Clone, Default)]
-pub(super) struct Names(RoaringTreemap);
 
 /// An entry takes the place of its shuffle in the pool, so a full pool refuses new shuffles and
 /// nothing is forgotten early.
@@ -43,7 +38,7 @@ impl Retired {
 
     pub fn add(&mut self, key: String, names: Names, now: Instant) {
         self.sweep(now);
-        if names.0.is_empty() {
+        if names.is_empty() {
             return;
         }
         let mut lease = self.memory.empty_lease();
@@ -56,7 +51,7 @@ impl Retired {
         self.sweep(now);
         let mut all = Names::default();
         for (names, _) in self.by_key.get(key).into_iter().flatten() {
-            all.0 |= &names.0;
+            all.add_all(names);
         }
         all
     }
@@ -73,38 +68,12 @@ impl Retired {
     }
 }
 
-impl Names {
-    pub fn insert(&mut self, name: FileName) {
-        self.0.insert(number(name));
-    }
-
-    pub fn contains(&self, name: FileName) -> bool {
-        self.0.contains(number(name))
-    }
-
-    pub fn without(&self, others: &Self) -> Self {
-        Self(&self.0 - &others.0)
-    }
-
-    /// At least what it takes in memory, where a sparse bitmap is mostly headers.
-    pub fn bytes(&self) -> usize {
-        let bitmaps = self.0.bitmaps();
-        bitmaps
-            .map(|(_, one)| 256 + 6 * one.serialized_size())
-            .sum()
-    }
-}
-
-/// Epochs come from the wire as positive 32-bit numbers, so their top bit is free.
-fn number(name: FileName) -> u64 {
-    u64::from(name.epoch) << 33 | u64::from(name.is_replica) << 32 | u64::from(name.partition)
-}
-
 #[cfg(test)]
 mod tests {
     use croupier_base::budget::Pool;
 
     use super::*;
+    use crate::worker::storage::FileName;
 
     fn name(partition: u32) -> FileName {
         FileName {

@@ -4,7 +4,8 @@
 //! master numbers each use of a key. Under Celeborn's, or while no master answers, the worker goes
 //! by the driver and by what it reserves.
 
-use super::shuffles::{Files, Shuffle};
+use super::files::Files;
+use super::shuffles::Shuffle;
 use super::storage::{FileName, Owner};
 use crate::security::{Caller, are_rivals};
 
@@ -62,7 +63,7 @@ impl Claim<'_> {
     /// Whether it names a file that the holder has, and for which `test` holds.
     fn names_any(&self, holder: &Shuffle, test: impl Fn(&Files, FileName) -> bool) -> bool {
         let files = holder.files.read();
-        (self.names.iter()).any(|&name| files.get(name).is_some() && test(&files, name))
+        (self.names.iter()).any(|&name| files.contains(name) && test(&files, name))
     }
 
     /// A driver reserves each first epoch once, and all of them before any push. One that does
@@ -70,7 +71,7 @@ impl Claim<'_> {
     fn restarts(&self, holder: &Shuffle) -> bool {
         let files = holder.files.read();
         let mut first = self.names.iter().filter(|name| name.epoch == 0);
-        first.any(|&name| files.get(name).is_some() || files.were_used())
+        first.any(|&name| files.contains(name) || files.were_used())
     }
 }
 

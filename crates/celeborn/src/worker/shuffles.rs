@@ -1,4 +1,4 @@
-//! The shuffles on a worker, and the state of each of their files.
+//! The shuffles on a worker.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,14 +8,13 @@ use std::time::{Instant, SystemTime};
 use croupier_base::budget::{Account, Lease};
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
-use roaring::RoaringBitmap;
 
 use super::context::Signal;
 use super::error::RequestError;
-use super::history::History;
-use super::retired::{Names, Retired};
+use super::files::Files;
+use super::retired::Retired;
 use super::runs::{Claim, Verdict, are_one_run};
-use super::storage::{Directory, FileName, Owner, Partition, Recovered, Volume, Writer};
+use super::storage::{Directory, Names, Owner, Recovered, Volume, Writer};
 use crate::protocol::{DecodeError, ShuffleKey};
 use crate::security::{Caller, ConnectionRef};
 
@@ -73,40 +72,15 @@ pub(super) struct Shuffle {
     pub files: RwLock<Files>,
 }
 
-pub(super) struct Files {
-    slots: HashMap<FileName, Slot>,
-    directories: Vec<Arc<Directory>>,
-    /// The maps that a commit has shown to be finished.
-    ended_maps: RoaringBitmap,
-    pub history: History,
-    lease: Lease,
-}
-
-#[derive(Clone)]
-pub(super) enum Slot {
-    Open(Arc<Writer>),
-    /// Being committed or destroyed, until the signal.
-    Closing(Signal),
-    Committed(Arc<Partition>),
-    /// Its commit failed.
-    Lost,
-}
-
 pub(super) fn application_of(shuffle_key: &str) -> Option<&str> {
     Some(shuffle_key.rsplit_once('-')?.0)
 }
 
 /// Deletes a directory whose deletion a crash or an absent disk has prevented.
 fn discard(found: Recovered) {
-    let (expired, application) = (Signal::default(), &found.owner.application);
+    let expired = Signal::default();
     expired.raise();
-    drop(Directory::new(
-        found.volume,
-        found.name,
-        application,
-        expired,
-        0,
-    ));
+    drop(found.open(expired));
 }
 
 impl Shuffles {
@@ -192,7 +166,7 @@ impl Shuffles {
         // From here on it gets no more slots.
         shuffle.expired.raise();
         let files = shuffle.files.read();
-        let has_open_slots = files.slots.values().any(|slot| slot.writer().is_some());
+        let has_open_slots = files.writers().next().is_some();
         let names = files.history.names_to_retire(has_open_slots);
         (self.retired.lock()).add(shuffle.owner.shuffle_key(), names, Instant::now());
     }
@@ -217,19 +191,12 @@ impl Shuffles {
 
 impl Shuffle {
     fn new(owner: Owner, generation: u64, lease: Lease) -> Arc<Self> {
-        let files = Files {
-            slots: HashMap::default(),
-            directories: Vec::new(),
-            ended_maps: RoaringBitmap::new(),
-            history: History::new(lease.account().empty_lease()),
-            lease,
-        };
         Arc::new(Self {
             owner,
             connection: Mutex::default(),
             expired: Signal::default(),
             generation,
-            files: files.into(),
+            files: Files::new(lease).into(),
         })
     }
 
@@ -241,22 +208,15 @@ impl Shuffle {
     fn expire(&self) {
         self.expired.raise();
         for writer in self.writers() {
-            writer.abandon("the shuffle has expired");
+            writer.abandon();
         }
     }
 
     /// Later generations come first, and keep their files.
     fn restore(&self, found: Recovered) {
-        let (volume, name, application) = (found.volume, found.name, &self.owner.application);
-        let expired = self.expired.clone();
-        let directory = Directory::new(volume, name, application, expired, found.next_record);
+        let (directory, commits) = found.open(self.expired.clone());
         let mut files = self.files.write();
-        for file in found.files {
-            let partition = Partition::restore(&directory, file);
-            if files.get(partition.layout.name()).is_none() {
-                files.set(partition.layout.name(), Slot::Committed(partition.into()));
-            }
-        }
+        (commits.into_iter()).for_each(|commit| files.add_commit(commit.into()));
         files.directories.push(directory);
     }
 
@@ -271,19 +231,13 @@ impl Shuffle {
         }
         let name = Directory::name_for(&self.owner, self.generation);
         let (application, expired) = (&self.owner.application, self.expired.clone());
-        let directory = Directory::new(volume.clone(), name, application, expired, 0);
+        let directory = Directory::new(volume.clone(), name, application, expired, (0, 0));
         directories.push(directory.clone());
         directory
     }
 
     pub fn writers(&self) -> Vec<Arc<Writer>> {
-        let files = self.files.read();
-        files
-            .slots
-            .values()
-            .filter_map(Slot::writer)
-            .cloned()
-            .collect()
+        self.files.read().writers().cloned().collect()
     }
 
     pub fn status(&self) -> ShuffleStatus {
@@ -296,90 +250,10 @@ impl Shuffle {
             tenant: self.owner.tenant.clone(),
             user: self.owner.user.clone(),
             bytes: files.directories.iter().map(|one| one.bytes()).sum(),
-            files: files.slots.len() as u64,
+            files: files.count(),
             placement: self.owner.placement,
             driver: self.owner.driver.clone(),
             generation: self.generation,
-        }
-    }
-}
-
-impl Files {
-    pub fn get(&self, name: FileName) -> Option<&Slot> {
-        self.slots.get(&name)
-    }
-
-    /// Whether anything has been pushed or committed.
-    pub fn were_used(&self) -> bool {
-        !self.ended_maps.is_empty() || self.directories.iter().any(|one| one.bytes() > 0)
-    }
-
-    /// Whether the table of files could take this many more open slots.
-    pub fn has_room_for(&self, slots: usize) -> bool {
-        slots * Writer::BYTES <= self.lease.account().pool().spare()
-    }
-
-    pub fn set(&mut self, name: FileName, slot: Slot) {
-        let added = slot.bytes();
-        let removed = self.slots.insert(name, slot).map_or(0, |old| old.bytes());
-        self.lease.settle(self.lease.bytes() + added - removed);
-    }
-
-    pub fn remove(&mut self, name: FileName) {
-        let removed = self.slots.remove(&name).map_or(0, |old| old.bytes());
-        self.lease.settle(self.lease.bytes() - removed);
-    }
-
-    /// If the slot is open, makes it refuse pushes and hands over its writer. The caller raises
-    /// `done` once it has settled the slot.
-    pub fn begin_closing(&mut self, name: FileName, done: &Signal) -> Option<Arc<Writer>> {
-        let writer = self.get(name)?.writer()?.clone();
-        writer.close();
-        self.set(name, Slot::Closing(done.clone()));
-        Some(writer)
-    }
-
-    /// What it holds may be an earlier run's, whose ended maps would silence this run's.
-    fn disown(&mut self) {
-        self.history.disown();
-        let ended = std::mem::take(&mut self.ended_maps);
-        let freed = ended.serialized_size() - self.ended_maps.serialized_size();
-        self.lease.settle(self.lease.bytes().saturating_sub(freed));
-    }
-
-    pub fn has_ended(&self, map: i32) -> bool {
-        self.ended_maps.contains(map as u32)
-    }
-
-    /// `attempts` has each map's winning attempt, or -1 while it runs.
-    pub fn note_ended_maps(&mut self, attempts: &[i32]) {
-        self.history.note_commit(attempts);
-        let before = self.ended_maps.serialized_size();
-        // A map that is not noted has its late pushes split, which is merely slower.
-        if attempts.len() / 4 > self.lease.account().pool().spare() {
-            return;
-        }
-        let ended = (0..).zip(attempts).filter(|&(_, &attempt)| attempt >= 0);
-        self.ended_maps.extend(ended.map(|(map, _): (u32, _)| map));
-        let after = self.ended_maps.serialized_size();
-        self.lease
-            .settle((self.lease.bytes() + after).saturating_sub(before));
-    }
-}
-
-impl Slot {
-    pub fn writer(&self) -> Option<&Arc<Writer>> {
-        match self {
-            Self::Open(writer) => Some(writer),
-            _ => None,
-        }
-    }
-
-    fn bytes(&self) -> usize {
-        match self {
-            Self::Open(_) | Self::Closing(_) => Writer::BYTES,
-            Self::Committed(partition) => partition.table_bytes(),
-            Self::Lost => 64,
         }
     }
 }

@@ -118,7 +118,7 @@ type Numbered = (i32, Arc<Partition>);
 fn by_disk(partitions: Partitions) -> impl Iterator<Item = Vec<Numbered>> {
     let mut groups = BTreeMap::<usize, Vec<_>>::new();
     for numbered in partitions {
-        let disk = numbered.1.lane().disk.number();
+        let disk = numbered.1.write_behind().disk.number();
         groups.entry(disk).or_default().push(numbered);
     }
     groups.into_values()

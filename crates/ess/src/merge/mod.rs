@@ -6,7 +6,6 @@
 mod attempt;
 mod data_file;
 mod finalize;
-mod lane;
 mod ledger;
 mod partition;
 mod push;

@@ -8,15 +8,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use croupier_base::budget::{Account, Lease};
+use croupier_storage::{Flush, WriteBehind};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::data_file::{DataFile, Piece};
-use super::lane::{Flush, Lane, WRITE_BYTES};
 use super::ledger::Ledger;
 use super::shared::Shared;
 use crate::blocks::{Files, MergedFiles, Sums};
 
+/// A write of this size costs little more per byte than any larger one.
+const WRITE_BYTES: usize = 256 << 10;
 /// A partition, its slots in the tables, and what finalize needs for it.
 const PARTITION_BYTES: usize = 900;
 /// Growth is charged in steps, so that most blocks need not touch the pool.
@@ -28,7 +30,7 @@ pub(super) struct Partition {
     pub(super) shared: Arc<Shared>,
     pub(super) files: Arc<Files>,
     pub(super) names: MergedFiles,
-    lane: usize,
+    disk: usize,
     pub(super) state: Mutex<State>,
 }
 
@@ -88,7 +90,7 @@ impl Partition {
         names: MergedFiles,
     ) -> Result<Arc<Self>, Declined> {
         let place = names.place(&files.dirs, "data");
-        let lane = place.map_err(|_| Declined::Failed)?.disk().number();
+        let disk = place.map_err(|_| Declined::Failed)?.disk().number();
         let mut lease = shared.tables.empty_lease();
         if !shared.grow(&mut lease, PARTITION_BYTES + files.app_id.len()) {
             return Err(Declined::Collision);
@@ -97,7 +99,7 @@ impl Partition {
             shared: shared.clone(),
             files: files.clone(),
             names,
-            lane,
+            disk,
             state: Mutex::new(State {
                 phase: Phase::Open,
                 ledger: Ledger::default(),
@@ -116,8 +118,14 @@ impl Partition {
         }))
     }
 
-    pub(super) fn lane(&self) -> &Lane {
-        &self.shared.lanes[self.lane]
+    pub(super) fn write_behind(&self) -> &WriteBehind {
+        &self.shared.write_behind[self.disk]
+    }
+
+    /// The most that is taken from a connection at once. It fits beside all that is held back.
+    pub(super) fn piece_bytes(&self) -> usize {
+        let share = self.write_behind().memory.pool();
+        WRITE_BYTES.min(share.limit() / 8).max(1)
     }
 
     /// Takes a copy of a whole block.
@@ -126,7 +134,7 @@ impl Partition {
             self.admit(state, map)?;
             let account = match state.holder {
                 Some(_) => &self.shared.waiting,
-                None => &self.lane().memory,
+                None => &self.write_behind().memory,
             };
             self.place(state, map, copy(account, block)?);
             Ok(())
@@ -173,7 +181,7 @@ impl Partition {
             let holder = state.holder.as_mut().filter(|held| held.ticket == ticket);
             let holder = holder.ok_or(Declined::Collision)?;
             holder.moved_at = Instant::now();
-            let mut piece = copy(&self.lane().memory, bytes)?;
+            let mut piece = copy(&self.write_behind().memory, bytes)?;
             piece.offset = state.ledger.end + holder.len;
             holder.len += bytes.len() as u64;
             holder.checksum = Sums::extend(holder.checksum, bytes);
@@ -213,7 +221,8 @@ impl Partition {
     }
 
     pub(super) fn give_up(&self, state: &mut State, phase: Phase) {
-        self.lane().release(take(&mut state.held_back_bytes));
+        self.write_behind()
+            .release(take(&mut state.held_back_bytes));
         self.take_deferred(state);
         (state.phase, state.holder, state.sealed) = (phase, None, None);
         (state.held_back, state.due) = Default::default();
@@ -222,7 +231,8 @@ impl Partition {
     }
 
     pub(super) fn write_held_back(self: &Arc<Self>, state: &mut State) {
-        self.lane().release(take(&mut state.held_back_bytes));
+        self.write_behind()
+            .release(take(&mut state.held_back_bytes));
         match state.due.is_empty() {
             true => state.due = take(&mut state.held_back),
             false => state.due.extend(take(&mut state.held_back)),
@@ -234,7 +244,7 @@ impl Partition {
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let outcome = change(&mut self.state.lock());
-        self.lane().relieve();
+        self.write_behind().relieve();
         outcome
     }
 
@@ -294,12 +304,12 @@ impl Partition {
 
     fn hold_back(self: &Arc<Self>, state: &mut State, piece: Piece) {
         state.held_back_bytes += piece.lease.bytes();
-        self.lane().hold_back(piece.lease.bytes());
+        self.write_behind().hold_back(piece.lease.bytes());
         state.held_back.push(piece);
         if state.held_back_bytes >= WRITE_BYTES {
             self.write_held_back(state);
         } else if !std::mem::replace(&mut state.is_listed, true) {
-            self.lane().list(Arc::<Self>::downgrade(self));
+            self.write_behind().list(Arc::<Self>::downgrade(self));
         }
     }
 }

@@ -65,7 +65,7 @@ impl Merges {
         };
         if push.attempt.id == block.attempt_id {
             match push.attempt.partition(push.ids) {
-                Ok(partition) if len <= partition.lane().piece_bytes().min(most_input) as u64 => {
+                Ok(partition) if len <= partition.piece_bytes().min(most_input) as u64 => {
                     push.step = Step::Whole(partition);
                 }
                 Ok(partition) => push.step = Step::Large(partition),
@@ -107,7 +107,9 @@ impl Push {
         match &self.step {
             Step::Whole(partition)
             | Step::Large(partition)
-            | Step::Streaming(Hold(partition, _)) => partition.lane().disk.longest_operation(),
+            | Step::Streaming(Hold(partition, _)) => {
+                partition.write_behind().disk.longest_operation()
+            }
             Step::Gathering(..) | Step::Decided(_) => Duration::ZERO,
         }
     }
@@ -153,7 +155,7 @@ impl Push {
                 return Ok(0);
             }
             Step::Streaming(Hold(partition, ticket)) => {
-                let piece = &input[..input.len().min(partition.lane().piece_bytes())];
+                let piece = &input[..input.len().min(partition.piece_bytes())];
                 let completes = (piece.len() as u64 == self.remaining).then_some(self.map);
                 partition.stream(*ticket, piece, completes)?;
                 if completes.is_some() {

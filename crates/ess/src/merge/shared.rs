@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use croupier_base::budget::{Account, Lease, Pool};
 use croupier_base::metrics::{Counter, Meter, Metric};
 use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
-use croupier_disk::Disks;
+use croupier_disk::{Disk, Disks};
 use croupier_state::Store;
+use croupier_storage::WriteBehind;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
-use super::lane::Lane;
 use crate::blocks::Indexes;
 use crate::budget::Budget;
 use crate::metrics::WARNING_INTERVAL;
@@ -51,7 +51,7 @@ pub(crate) struct Shared {
     pub(super) indexes: Arc<Indexes>,
     pub(super) store: Arc<Store>,
     /// By disk number.
-    pub(super) lanes: Vec<Lane>,
+    pub(super) write_behind: Vec<WriteBehind>,
     /// For blocks that wait for their partition. Peers decide how long, so it is no disk's.
     pub(super) waiting: Account,
     pub(super) tables: Account,
@@ -92,13 +92,13 @@ impl Shared {
             }
         };
         let waiting_bytes = budget.push_bytes / 4;
-        let lane_bytes = (budget.push_bytes - waiting_bytes) / disks.all().len();
-        let lanes = disks.all().iter();
+        let disk_bytes = (budget.push_bytes - waiting_bytes) / disks.all().len();
+        let write_behind = |disk: &Disk| WriteBehind::new(disk.clone(), &Pool::new(disk_bytes));
         Ok(Self {
             is_on,
             chunk_bytes: settings.get(&CHUNK_BYTES)?.max(1),
             write_errors: settings.get(&WRITE_ERRORS)?,
-            lanes: (lanes.map(|disk| Lane::new(disk.clone(), lane_bytes))).collect(),
+            write_behind: disks.all().iter().map(write_behind).collect(),
             waiting: Pool::new(waiting_bytes).account(),
             tables: budget.tables.account(),
             disks,
@@ -150,7 +150,7 @@ impl Shared {
     pub(super) fn metrics(self: &Arc<Self>) -> Vec<Metric> {
         let (counts, shared) = (&self.counts, self.clone());
         let used = move || {
-            let accounts = shared.lanes.iter().map(|lane| &lane.memory);
+            let accounts = shared.write_behind.iter().map(|disk| &disk.memory);
             let held = accounts.chain([&shared.waiting]).map(Account::held);
             held.sum::<usize>() as f64
         };

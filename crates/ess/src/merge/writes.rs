@@ -19,7 +19,8 @@ impl Partition {
     pub(super) fn start_job(self: &Arc<Self>, state: &mut State) {
         if let Some(file) = state.file.take() {
             let partition = self.clone();
-            (self.lane().disk).spawn(self.files.tenant, move |io| partition.run_job(io, file));
+            (self.write_behind().disk)
+                .spawn(self.files.tenant, move |io| partition.run_job(io, file));
         }
     }
 

@@ -17,11 +17,11 @@ use super::range::{CopiedRange, DirectRange};
 
 const BUFFER_BYTES: usize = 256 << 10;
 /// Up to this size a copied block is read whole, so that it never waits for its disk half sent.
-const WHOLE_UP_TO: u64 = 2 << 20;
+pub(super) const WHOLE_UP_TO: u64 = 2 << 20;
 /// Room for one reply's header.
 const HEADER_BYTES: usize = 64;
 /// The memory of a range and its parts.
-const RANGE_BYTES: usize = 384;
+pub(super) const RANGE_BYTES: usize = 384;
 /// A read that takes longer went to the device.
 const COLD_READ: Duration = Duration::from_micros(150);
 
@@ -281,7 +281,7 @@ impl<T> Gather<T> {
     }
 }
 
-fn piece_bytes(cipher_batch: Option<usize>) -> usize {
+pub(super) fn piece_bytes(cipher_batch: Option<usize>) -> usize {
     cipher_batch.map_or(BUFFER_BYTES, |batch| batch.min(BUFFER_BYTES))
 }
 

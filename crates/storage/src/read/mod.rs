@@ -1,7 +1,11 @@
-//! From ranges of files to replies.
+//! From ranges of files and extents of segments to replies.
 
+mod assembly;
 mod gather;
 mod piped;
 mod range;
+mod scattered;
 
+pub use assembly::{Assembly, Progress, read_when_sent};
 pub use gather::{Gather, Gathered};
+pub use scattered::Scattered;

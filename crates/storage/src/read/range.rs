@@ -2,6 +2,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -12,12 +13,14 @@ use croupier_base::budget::Lease;
 use croupier_disk::{Disk, Identity, Io, OpenFile, Pinned, Task, Tenant};
 use croupier_net::{Buffer, Closed, Sink, Source, Step};
 
+use super::scattered::{PinnedExtents, Scattered};
+
 /// Pages that were loaded longer ago may have been evicted, and sending them would block.
 const RESIDENT_FOR: Duration = Duration::from_secs(2);
 
 /// A range that goes from the page cache to the socket without a copy.
 pub struct DirectRange {
-    file: Arc<Pinned>,
+    pages: Arc<Resident>,
     disk: Disk,
     tenant: Tenant,
     unsent: Range<u64>,
@@ -27,23 +30,53 @@ pub struct DirectRange {
     next: Option<(Range<u64>, Task<io::Result<Instant>>)>,
 }
 
+/// What a [`DirectRange`] is a range of.
+pub enum Resident {
+    File(Pinned),
+    Extents(
+        PinnedExtents,
+        #[expect(dead_code, reason = "it pays for their list")] Lease,
+    ),
+}
+
+impl Resident {
+    fn load(&self, io: &Io<'_>, range: Range<u64>) -> io::Result<()> {
+        match self {
+            Self::File(pinned) => pinned.file().load(io, range),
+            Self::Extents(pinned, _) => pinned.scattered.load(io, range, false).map(drop),
+        }
+    }
+
+    fn send(&self, socket: BorrowedFd<'_>, range: Range<u64>) -> io::Result<usize> {
+        match self {
+            Self::File(pinned) => pinned.send(socket, range),
+            Self::Extents(pinned, _) => pinned.send(socket, range),
+        }
+    }
+}
+
 impl DirectRange {
     /// How much is loaded at a time. A block up to this size never waits for its disk half sent.
     pub const WINDOW: u64 = 4 << 20;
 
     /// Loads the first window.
     pub fn load(io: &Io<'_>, tenant: Tenant, file: Pinned, range: Range<u64>) -> io::Result<Self> {
-        let resident_end = range.end.min(range.start + Self::WINDOW);
-        file.load(io, range.start..resident_end)?;
-        Ok(Self {
-            file: Arc::new(file),
+        let pages = Resident::File(file);
+        pages.load(io, range.start..range.end.min(range.start + Self::WINDOW))?;
+        Ok(Self::loaded(io, tenant, pages, range))
+    }
+
+    /// The caller has just loaded the first window.
+    pub fn loaded(io: &Io<'_>, tenant: Tenant, pages: Resident, range: Range<u64>) -> Self {
+        Self {
+            pages: Arc::new(pages),
             disk: io.disk().clone(),
             tenant,
+            resident_end: range.end.min(range.start + Self::WINDOW),
             unsent: range,
-            resident_end,
             loaded_at: Instant::now(),
             next: None,
-        })
+        }
     }
 
     /// What can be sent now without waiting for the device.
@@ -70,8 +103,8 @@ impl DirectRange {
 
     fn load_from(&mut self, start: u64) {
         let window = start..self.unsent.end.min(start + Self::WINDOW);
-        let (file, range) = (self.file.clone(), window.clone());
-        let load = move |io: &Io<'_>| file.load(io, range).map(|()| Instant::now());
+        let (pages, range) = (self.pages.clone(), window.clone());
+        let load = move |io: &Io<'_>| pages.load(io, range).map(|()| Instant::now());
         self.next = Some((window, self.disk.run(self.tenant, load)));
     }
 }
@@ -88,7 +121,7 @@ impl Source for DirectRange {
     fn poll_step(&mut self, cx: &mut Context<'_>, sink: Sink<'_>) -> Poll<Result<Step, Closed>> {
         let Range { start, end } = ready!(self.poll_resident(cx)).map_err(unfinished)?;
         let resident = start..end.min(start + sink.most as u64);
-        let sent = sink.write(|socket| self.file.send(socket, resident))?;
+        let sent = sink.write(|socket| self.pages.send(socket, resident))?;
         self.unsent.start += sent as u64;
         Poll::Ready(Ok(Step::Sent(sent)))
     }
@@ -106,10 +139,12 @@ pub struct CopiedRange {
     next: Option<Task<io::Result<Vec<u8>>>>,
 }
 
-enum Origin {
+/// What a [`CopiedRange`] is a range of.
+pub enum Origin {
     Open(Pinned),
     /// Descriptors are short, so it is opened for each window.
     Closed(PathBuf, Identity),
+    Extents(Scattered),
 }
 
 impl CopiedRange {
@@ -122,12 +157,25 @@ impl CopiedRange {
         lease: Lease,
     ) -> Self {
         let closed = || Origin::Closed(file.path().to_owned(), file.identity());
+        let origin = file.pin().map_or_else(closed, Origin::Open);
+        let window = lease.bytes() as u64 / 2;
+        Self::of(io.disk(), tenant, origin, (range, window), lease)
+    }
+
+    /// `lease` covers two windows.
+    pub fn of(
+        disk: &Disk,
+        tenant: Tenant,
+        origin: Origin,
+        (range, window): (Range<u64>, u64),
+        lease: Lease,
+    ) -> Self {
         Self {
-            origin: Arc::new(file.pin().map_or_else(closed, Origin::Open)),
-            disk: io.disk().clone(),
+            origin: Arc::new(origin),
+            disk: disk.clone(),
             tenant,
             untaken: range,
-            window: (lease.bytes() as u64 / 2).max(1),
+            window: window.max(1),
             lease,
             next: None,
         }
@@ -181,6 +229,7 @@ impl Origin {
         let mut bytes = Vec::new();
         match self {
             Self::Open(pinned) => pinned.file().read(io, range, &mut bytes)?,
+            Self::Extents(content) => drop(content.read(io, range, false, &mut bytes)?),
             Self::Closed(path, identity) => {
                 let file = io.open(path.clone())?;
                 if file.identity() != *identity {

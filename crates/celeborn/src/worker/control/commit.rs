@@ -2,29 +2,32 @@
 //! one, also after a restart.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use futures_util::{StreamExt, stream};
+use tokio::time::timeout_at;
 
+use super::settle::settle;
 use super::{Named, named};
 use crate::protocol::{Status, pb};
 use crate::security::Caller;
-use crate::worker::context::{Context, Signal};
+use crate::worker::context::Signal;
 use crate::worker::error::RequestError;
-use crate::worker::parts::Parts;
-use crate::worker::shuffles::{Shuffle, Slot};
-use crate::worker::storage::{Directory, Partition, Writer};
+use crate::worker::fetch::Reader;
+use crate::worker::files::Slot;
+use crate::worker::shuffles::Shuffle;
+use crate::worker::storage::{Commit, FileName, Layout, Writer};
 
-/// Files being finished at once on a disk. More would only queue ahead of reads.
-const AT_ONCE: usize = 8;
+/// For how long the index of a file that is committed may keep a commit that has timed out waiting.
+const LEAST_WAIT_FOR_INDEX: Duration = Duration::from_millis(200);
 /// Only files from this size on feed the master's estimate of a partition's size.
 const ESTIMATED_FROM: u64 = 8 << 20;
 
 pub async fn commit(
-    parts: &Parts,
+    reader: &Arc<Reader>,
     caller: &Caller,
     request: pb::CommitFiles,
 ) -> Result<pb::CommitFilesResponse, RequestError> {
+    let parts = &reader.parts;
     let key = format!("{}-{}", request.application_id, request.shuffle_id);
     let shuffle = match parts.shuffles.find(caller, &key) {
         Err(RequestError::UnknownShuffle) => {
@@ -36,16 +39,17 @@ pub async fn commit(
         return Ok(all_failed(request, Status::CommitFilesMockFailure));
     }
     let (context, began) = (&parts.context, Instant::now());
-    let unsettled = begin(context, &shuffle, &request);
+    let unsettled = begin(reader, &shuffle, &request);
     let settled = async {
         for signal in unsettled {
             signal.raised().await;
         }
     };
-    let outcome = tokio::time::timeout(context.config.commit_timeout, settled).await;
-    let mut response = response(&shuffle, &request);
+    let deadline = began + context.config.commit_timeout;
+    let outcome = timeout_at(deadline.into(), settled).await;
+    let (mut response, is_late) = response(reader, &shuffle, &request, deadline).await;
     // The files of the disks that have answered are committed all the same.
-    if outcome.is_err() && response.status != i32::from(Status::Success) {
+    if (outcome.is_err() || is_late) && response.status != i32::from(Status::Success) {
         response.status = Status::CommitFileException.into();
     }
     let failures = response.failed_primary_ids.len() + response.failed_replica_ids.len();
@@ -59,115 +63,89 @@ pub async fn commit(
 }
 
 /// Closes the slots that are open, and returns what there is to wait for.
-fn begin(context: &Arc<Context>, shuffle: &Arc<Shuffle>, request: &pb::CommitFiles) -> Vec<Signal> {
+fn begin(reader: &Arc<Reader>, shuffle: &Arc<Shuffle>, request: &pb::CommitFiles) -> Vec<Signal> {
     let mut unsettled = Vec::new();
-    let mut by_directory = Vec::<(Arc<Directory>, Signal, Vec<Arc<Writer>>)>::new();
+    let mut by_spool = Vec::<(Signal, Vec<Arc<Writer>>)>::new();
     let mut files = shuffle.files.write();
     files.note_ended_maps(&request.map_attempts);
     for name in named(&request.primary_ids, &request.replica_ids).filter_map(|one| one.name) {
         match files.get(name) {
             Some(Slot::Closing(earlier)) => unsettled.push(earlier.clone()),
             Some(Slot::Open(writer)) => {
-                let directory = &writer.directory;
-                let known = (by_directory.iter()).position(|(one, ..)| Arc::ptr_eq(one, directory));
-                let group = known.unwrap_or_else(|| {
-                    by_directory.push((directory.clone(), Signal::default(), Vec::new()));
-                    by_directory.len() - 1
+                let is_its = |(_, all): &(_, Vec<Arc<Writer>>)| all[0].shares_spool_with(writer);
+                let group = by_spool.iter().position(is_its).unwrap_or_else(|| {
+                    by_spool.push(Default::default());
+                    by_spool.len() - 1
                 });
-                let (_, done, writers) = &mut by_directory[group];
+                let (done, writers) = &mut by_spool[group];
                 writers.extend(files.begin_closing(name, done));
             }
             _ => {}
         }
     }
     drop(files);
-    for (directory, done, writers) in by_directory {
+    for (done, writers) in by_spool {
         unsettled.push(done.clone());
-        let (shuffle, sync) = (shuffle.clone(), context.config.fsync);
-        context.background.spawn(async move {
-            settle(&shuffle, &directory, writers, sync).await;
+        let (background, reader, shuffle) = (
+            &reader.parts.context.background,
+            reader.clone(),
+            shuffle.clone(),
+        );
+        background.spawn(async move {
+            settle(&reader, &shuffle, writers).await;
             done.raise();
         });
     }
     unsettled
 }
 
-/// Commits files of one directory. Only then can they be read.
-async fn settle(
+/// Also says whether a disk has kept the answer for some file waiting past the `deadline`.
+async fn response(
+    reader: &Reader,
     shuffle: &Shuffle,
-    directory: &Arc<Directory>,
-    writers: Vec<Arc<Writer>>,
-    sync: bool,
-) {
-    let partitions = tokio::select! {
-        partitions = write_out(shuffle, directory, &writers, sync) => partitions,
-        // A hung disk would keep their buffers for ever.
-        () = shuffle.expired.raised() => writers.iter().map(|_| None).collect(),
-    };
-    let mut files = shuffle.files.write();
-    for (writer, partition) in writers.into_iter().zip(partitions) {
-        if let Some(partition) = partition {
-            writer.note_committed();
-            files.set(writer.name, Slot::Committed(partition.into()));
-        } else {
-            writer.abandon("its commit has failed");
-            files.set(writer.name, Slot::Lost);
-            (directory.volume.disk()).spawn(directory.tenant, move |io| drop(writer.remove(io)));
-        }
-    }
-}
-
-/// Finishes the files and records them. Those that have failed are `None`.
-async fn write_out(
-    shuffle: &Shuffle,
-    directory: &Arc<Directory>,
-    writers: &[Arc<Writer>],
-    sync: bool,
-) -> Vec<Option<Partition>> {
-    let finishing = stream::iter(writers.to_vec())
-        .map(Writer::finish)
-        .buffered(AT_ONCE);
-    let mut partitions: Vec<Option<Partition>> = finishing.collect().await;
-    let layouts = partitions
-        .iter()
-        .flatten()
-        .map(|one| one.layout.clone())
-        .collect();
-    let (held, owner) = (directory.clone(), shuffle.owner.clone());
-    let recorded = directory.run(move |io| held.write_record(io, owner, layouts, sync));
-    if let Err(error) = recorded.await.flatten() {
-        tracing::warn!(
-            "cannot commit in {}: {error}",
-            directory.spelling("").display()
-        );
-        directory.volume.note_error(&error);
-        // An empty file has nothing to lose.
-        for partition in &mut partitions {
-            partition.take_if(|one| one.layout.size() > 0);
-        }
-    }
-    partitions
-}
-
-fn response(shuffle: &Shuffle, request: &pb::CommitFiles) -> pb::CommitFilesResponse {
+    request: &pb::CommitFiles,
+    deadline: Instant,
+) -> (pb::CommitFilesResponse, bool) {
     let mut response = pb::CommitFilesResponse::default();
-    let (is_expired, files) = (shuffle.expired.is_raised(), shuffle.files.read());
-    for one in named(&request.primary_ids, &request.replica_ids) {
-        match one.name.and_then(|name| files.get(name)) {
-            Some(Slot::Committed(partition)) if !is_expired => add(&mut response, one, partition),
-            _ => {
-                response.status = Status::PartialSuccess.into();
-                match one.is_replica {
-                    true => response.failed_replica_ids.push(one.id.clone()),
-                    false => response.failed_primary_ids.push(one.id.clone()),
+    let mut all: Vec<_> = named(&request.primary_ids, &request.replica_ids).collect();
+    // So that each page is read once.
+    all.sort_by_key(|one| one.name.map_or(u64::MAX, FileName::number));
+    let mut late = Vec::<Arc<Commit>>::new();
+    for one in all {
+        tokio::task::coop::consume_budget().await;
+        let name = one.name.filter(|_| !shuffle.expired.is_raised());
+        let found =
+            name.and_then(|name| Some((name, shuffle.files.read().commit_of(name)?.clone())));
+        let is_committed = match found {
+            // An empty file is in neither list, so that no reader asks for it.
+            Some((name, commit)) if commit.empty.contains(name) => true,
+            Some((name, commit)) if !late.iter().any(|one| Arc::ptr_eq(one, &commit)) => {
+                let deadline = deadline.max(Instant::now() + LEAST_WAIT_FOR_INDEX);
+                match timeout_at(deadline.into(), reader.indexes.page(&commit, name)).await {
+                    Ok(page) => page.is_ok_and(|page| {
+                        let add = |layout| add(&mut response, &one, &commit, layout);
+                        page.find(name).map(add).is_ok()
+                    }),
+                    Err(_) => {
+                        late.push(commit);
+                        false
+                    }
                 }
+            }
+            _ => false,
+        };
+        if !is_committed {
+            response.status = Status::PartialSuccess.into();
+            match one.is_replica {
+                true => response.failed_replica_ids.push(one.id.clone()),
+                false => response.failed_primary_ids.push(one.id.clone()),
             }
         }
     }
-    response
+    (response, !late.is_empty())
 }
 
-fn add(response: &mut pb::CommitFilesResponse, one: Named<'_>, partition: &Partition) {
+fn add(response: &mut pb::CommitFilesResponse, one: &Named<'_>, commit: &Commit, layout: &Layout) {
     let (ids, infos) = match one.is_replica {
         true => (
             &mut response.committed_replica_ids,
@@ -178,13 +156,12 @@ fn add(response: &mut pb::CommitFilesResponse, one: Named<'_>, partition: &Parti
             &mut response.committed_primary_storage_infos,
         ),
     };
-    let (layout, size) = (&partition.layout, partition.layout.size());
-    // An empty file is in neither list, so that no reader asks for it.
-    if size == 0 || infos.contains_key(one.id) {
+    let size = layout.size();
+    if infos.contains_key(one.id) {
         return;
     }
     let info = pb::StorageInfo {
-        storage_type: partition.directory.volume.storage_type().into(),
+        storage_type: commit.directory.volume.storage_type().into(),
         final_result: true,
         file_size: size as i64,
         chunk_offsets: layout.chunk_offsets().map(|offset| offset as i64).collect(),

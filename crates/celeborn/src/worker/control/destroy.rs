@@ -1,14 +1,13 @@
 use super::named;
 use crate::protocol::{Status, pb};
 use crate::security::Caller;
-use crate::worker::context::Signal;
 use crate::worker::error::RequestError;
+use crate::worker::files::Slot;
 use crate::worker::parts::Parts;
-use crate::worker::shuffles::Slot;
 
 /// Gives up open slots. Committed files stay, since they may have readers. A slot that is not
 /// here counts as destroyed, so that a repeated request succeeds.
-pub async fn destroy(
+pub fn destroy(
     parts: &Parts,
     caller: &Caller,
     request: pb::DestroyWorkerSlots,
@@ -23,15 +22,14 @@ pub async fn destroy(
         return Ok(all_failed(request, Status::DestroySlotsMockFailure));
     }
     let mut response = pb::DestroyWorkerSlotsResponse::default();
-    let (done, mut writers) = (Signal::default(), Vec::new());
     for one in named(&request.primary_locations, &request.replica_locations) {
         let Some(name) = one.name else { continue };
-        let closed = shuffle.files.write().begin_closing(name, &done);
-        if let Some(writer) = closed {
-            writer.abandon("the slot was destroyed");
-            writers.push(writer);
+        let mut files = shuffle.files.write();
+        if let Some(writer) = files.get(name).and_then(Slot::writer) {
+            writer.abandon();
+            files.remove(name);
         }
-        if !matches!(shuffle.files.read().get(name), Some(Slot::Committed(_))) {
+        if files.commit_of(name).is_none() {
             continue;
         }
         response.status = Status::PartialSuccess.into();
@@ -40,19 +38,6 @@ pub async fn destroy(
             false => response.failed_primaries.push(one.id.clone()),
         }
     }
-    let removal = parts.context.background.spawn(async move {
-        for writer in writers {
-            let (name, directory) = (writer.name, writer.directory.clone());
-            // The name is free only afterwards, or a new file could be removed in the old one's place.
-            if let Err(error) = directory.run(move |io| writer.remove(io)).await.flatten() {
-                let path = directory.spelling(&name.to_string());
-                tracing::warn!("cannot remove {}: {error}", path.display());
-            }
-            shuffle.files.write().remove(name);
-        }
-        done.raise();
-    });
-    removal.await.map_err(|_| RequestError::Closed)?;
     Ok(response)
 }
 

@@ -3,6 +3,7 @@
 mod commit;
 mod destroy;
 mod reserve;
+mod settle;
 
 pub(super) use commit::commit;
 pub(super) use destroy::destroy;

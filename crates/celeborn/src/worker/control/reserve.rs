@@ -1,16 +1,18 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use futures_util::future::try_join_all;
 
-use crate::protocol::{DecodeError, Location, Mode, ShuffleKey, Status, StorageType, pb};
+use crate::protocol::{DecodeError, Location, Mode, ShuffleKey, Status, StorageType, WorkerId, pb};
 use crate::security::{Caller, are_rivals};
 use crate::worker::error::RequestError;
 use crate::worker::fetch::Reader;
+use crate::worker::files::Slot;
 use crate::worker::parts::Parts;
 use crate::worker::runs::Claim;
-use crate::worker::shuffles::{Claimed, Shuffle, Slot, Unclaimed};
-use crate::worker::storage::{Directory, FileName, Owner, Replica, Rules, Writer};
+use crate::worker::shuffles::{Claimed, Shuffle, Unclaimed};
+use crate::worker::storage::{Directory, FileName, Output, Owner, Replica, Rules, Writer};
 
 const REDUCE_PARTITIONS: i32 = 0;
 const SOFT_SPLIT: i32 = 0;
@@ -178,20 +180,20 @@ fn add_writers(
     if shuffle.expired.is_raised() || plan.iter().any(|&((name, _), _)| is_going(name)) {
         return Err(Refusal::Removed);
     }
-    plan.retain(|&((name, _), _)| files.get(name).is_none());
+    plan.retain(|&((name, _), _)| !files.contains(name));
     if !files.has_room_for(plan.len()) {
         return Err(Refusal::TableFull);
     }
     parts.context.metrics.slots_allocated.add(plan.len() as u64);
     let names = plan.iter().map(|&((name, _), _)| (name, is_retired(name)));
     files.history.note_reserved(names);
+    let mut by_replica = HashMap::<_, Arc<Rules>>::default();
     for ((name, directory), location) in plan {
-        let writer = Writer::new(
-            &parts.context,
-            directory,
-            name,
-            rules(parts, request, location),
-        );
+        let peer = (location.peer.as_ref()).filter(|_| location.mode == Mode::Primary);
+        let rules = (by_replica.entry(peer.map(|peer| &peer.worker)))
+            .or_insert_with_key(|&replica| rules(parts, request, replica).into());
+        let spool = Output::spool(&parts.context, &directory);
+        let writer = Writer::new(spool, name, rules.clone());
         // It answers every push with a hard split, and commits as an empty file.
         if is_retired(name) {
             writer.close();
@@ -231,20 +233,19 @@ fn file_name(location: &Location) -> Result<FileName, DecodeError> {
     })
 }
 
-fn rules(parts: &Parts, request: &pb::ReserveSlots, location: &Location) -> Rules {
+fn rules(parts: &Parts, request: &pb::ReserveSlots, replica: Option<&Arc<WorkerId>>) -> Rules {
     let timeout = match request.push_data_timeout {
         millis @ 1.. => Duration::from_millis(millis as u64),
         _ => USUAL_PUSH_TIMEOUT,
     };
-    let peer = (location.peer.as_ref()).filter(|_| location.mode == Mode::Primary);
     Rules {
         split_threshold: request.split_threshold.max(0) as u64,
         splits_softly: request.split_mode == SOFT_SPLIT,
         notes_maps: request.range_read_filter,
-        replica: peer.map(|peer| Replica {
-            worker: peer.worker.clone(),
+        replica: replica.map(|worker| Replica {
+            worker: worker.clone(),
             timeout,
-            backlog: parts.context.memory.for_replica(&peer.worker),
+            backlog: parts.context.memory.for_replica(worker),
         }),
     }
 }

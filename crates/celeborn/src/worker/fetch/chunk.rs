@@ -1,26 +1,33 @@
-//! Turns a chunk into a reply: from memory, from one range of a file, or batch by batch.
+//! Turns a chunk into a reply: from memory, from one range of its file, or batch by batch.
 
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use croupier_base::budget::Lease;
 use croupier_disk::Io;
 use croupier_net::{Buffer, Part};
-use croupier_storage::{Gather, Gathered};
+use croupier_storage::{Assembly, Progress, Scattered};
 
 use super::Reader;
-use super::gathering::{Copying, Referring};
 use super::shares::Outlet;
 use super::streams::{Chunk, Stream};
 use crate::protocol::{Header, Slice};
 use crate::rpc::session::Reply;
 use crate::worker::error::RequestError;
 use crate::worker::settings::RangeRead;
-use crate::worker::storage::{Partition, Picker};
+use crate::worker::storage::{Order, Partition, Picker};
 
 const HEADER_BYTES: usize = 64;
+/// A fetch has paid for a list of this many.
+const UNCOUNTED_EXTENTS: usize = 32;
+
+/// Gathering has a queue of its own at the disk, so that it never waits ahead of a ready chunk.
+enum Pace {
+    Ready,
+    Gathering,
+}
 
 /// The slice that was asked for, within its chunk.
 struct Fetch {
@@ -39,7 +46,7 @@ impl Reader {
     ) -> Reply {
         let (application, read) = match &stream {
             Ok((stream, outlet)) => (
-                &*stream.partition.directory.application,
+                &*stream.partition.directory().application,
                 self.read(stream, slice, outlet.clone()).await,
             ),
             Err(error) => ("", Err(error.clone())),
@@ -64,38 +71,64 @@ impl Reader {
     ) -> Result<Vec<Part>, RequestError> {
         let (context, partition, began) = (&self.parts.context, &stream.partition, Instant::now());
         let (chunk, fetch) = Fetch::of(stream, slice, outlet).ok_or(RequestError::UnknownChunk)?;
-        let (start, chunk_len) = (chunk.bytes.start, chunk.bytes.end - chunk.bytes.start);
+        let chunk_len = chunk.bytes.end - chunk.bytes.start;
+        let start = chunk.bytes.start + fetch.skipped;
+        let bytes = start..start + fetch.len;
         let is_in_memory = partition.content().is_some()
             && chunk_len <= context.memory.replies.largest_lease() as u64 / 4;
         let parts = match chunk.entries {
+            _ if fetch.len == 0 => fetch.copy([], fetch.outlet.reserve_frame(HEADER_BYTES).await),
             None if is_in_memory => {
                 let lease = fetch.outlet.reserve_frame(fetch.frame_bytes()).await;
-                fetch.copy([chunk.bytes].into_iter(), lease)
+                fetch.copy([bytes], lease)
             }
-            None => fetch.send_range(start, false).await?,
-            Some(_) if partition.is_sorted() && !is_in_memory => {
-                fetch.send_range(start, true).await?
+            None => self.send_range(fetch, bytes).await?,
+            Some(_) if partition.has_copy(Order::Maps) && !is_in_memory => {
+                let lease = fetch.outlet.ranges.empty_lease();
+                (fetch
+                    .assemble(partition.sorted(bytes), lease, Pace::Ready)
+                    .await?)
+                    .0
             }
             // A batch by itself can have any size, so it must not need a buffer of its own.
             Some(entries) if entries.len() == 1 && !is_in_memory => {
-                let index = self.patiently(self.indexes.get(partition)).await?;
-                let start = index.entries[entries.start].offset;
+                let index = self.patiently(self.indexes.batches(partition)).await?;
+                let start = index.entries[entries.start].offset + fetch.skipped;
                 drop(index);
-                fetch.send_range(start, false).await?
+                let bytes = start..start + fetch.len;
+                self.send_range(fetch, bytes).await?
             }
-            Some(entries) => self.gather(fetch, entries, is_in_memory).await?,
+            Some(entries) => Box::pin(self.gather(fetch, entries, is_in_memory)).await?,
         };
         if is_in_memory {
             context.metrics.memory_fetch_time.record(began.elapsed());
         } else {
             context.metrics.fetch_time.record(began.elapsed());
             partition
-                .directory
+                .directory()
                 .volume
                 .fetch_time
                 .record(began.elapsed());
         }
         Ok(parts)
+    }
+
+    /// For a range of the original. It waits for its disk without memory, unless its list of
+    /// extents is long.
+    async fn send_range(&self, fetch: Fetch, bytes: Range<u64>) -> Result<Vec<Part>, RequestError> {
+        let (partition, account) = (&fetch.partition, &fetch.outlet.ranges);
+        let mut extents = self.indexes.extents(partition).await?;
+        let (count, mut lease) = (extents.within(bytes.clone()).len(), account.empty_lease());
+        if count > UNCOUNTED_EXTENTS && !lease.try_grow_to(Assembly::least_bytes(count)) {
+            // A reader that is slow to take its replies must not keep an index in use.
+            drop(extents);
+            let least = Assembly::least_bytes(count).min(account.pool().largest_lease());
+            lease = account.reserve(least).await;
+            extents = self.indexes.extents(partition).await?;
+        }
+        let content = partition.original(extents.select([bytes]));
+        drop(extents);
+        Ok(fetch.assemble(content, lease, Pace::Ready).await?.0)
     }
 
     async fn gather(
@@ -104,30 +137,30 @@ impl Reader {
         entries: Range<usize>,
         is_in_memory: bool,
     ) -> Result<Vec<Part>, RequestError> {
-        let partition = fetch.partition.clone();
+        let partition = &fetch.partition;
         // Memory first: a reader that is slow to take its replies must not keep an index in use.
         let (_turn, lease) = if is_in_memory {
             (None, fetch.outlet.reserve_frame(fetch.frame_bytes()).await)
         } else {
-            let (turn, lease) = fetch.outlet.begin_gathering(fetch.frame_bytes()).await;
+            let bytes = fetch.frame_bytes() + Assembly::least_bytes(entries.len());
+            let (turn, lease) = fetch.outlet.begin_gathering(bytes).await;
             (Some(turn), lease)
         };
-        let index = self.patiently(self.indexes.get(&partition)).await?;
-        let are_large = fetch.len >= entries.len() as u64 * Gather::<()>::DIRECT_FROM;
-        let mut picker = Picker::new(index, entries);
+        let index = self.patiently(self.indexes.batches(partition)).await?;
+        let mut picker = Picker::new(entries);
+        picker.take(&index, fetch.skipped).for_each(drop);
+        let runs = picker.take(&index, fetch.len);
         if is_in_memory {
-            return Ok(fetch.copy(std::iter::from_fn(|| picker.next_run(u64::MAX)), lease));
+            return Ok(fetch.copy(runs, lease));
         }
-        let mut unskipped = fetch.skipped;
-        while let Some(run) = picker.next_run(unskipped) {
-            unskipped -= run.end - run.start;
-        }
-        let parts = match are_large && fetch.outlet.cipher_batch.is_none() {
-            true => fetch.refer_to_runs(picker, lease).await?,
-            false => fetch.read_runs(picker, lease).await?,
-        };
-        if self.parts.context.config.range_read == RangeRead::Auto {
-            self.sorter.sort_if_it_pays(&partition);
+        let content = partition.original(index.extents.select(runs));
+        drop(index);
+        let (parts, took) = fetch.assemble(content, lease, Pace::Gathering).await?;
+        if let Some(index) = self.indexes.cached_batches(partition) {
+            index.note_gathering(took);
+            if self.parts.context.config.range_read == RangeRead::Auto {
+                self.copier.sort_if_it_pays(partition, &index);
+            }
         }
         Ok(parts)
     }
@@ -156,108 +189,57 @@ impl Fetch {
         HEADER_BYTES + self.len as usize
     }
 
-    fn begin_frame(&self) -> Vec<u8> {
-        let mut frame = Vec::with_capacity(self.frame_bytes());
-        Header::ChunkFetchSuccess(self.slice).encode(self.len as usize, &mut frame);
-        frame
+    fn header(&self) -> Vec<u8> {
+        let mut header = Vec::with_capacity(HEADER_BYTES);
+        Header::ChunkFetchSuccess(self.slice).encode(self.len as usize, &mut header);
+        header
     }
 
-    /// For a chunk that is made of these runs of a file in memory.
-    fn copy(&self, runs: impl Iterator<Item = Range<u64>>, lease: Lease) -> Vec<Part> {
-        let (content, mut frame) = (
-            self.partition.content().unwrap_or_default(),
-            self.begin_frame(),
-        );
-        let (mut unskipped, end) = (self.skipped as usize, frame.len() + self.len as usize);
+    /// For a slice that is made of these runs of a file in memory.
+    fn copy(&self, runs: impl IntoIterator<Item = Range<u64>>, lease: Lease) -> Vec<Part> {
+        let (content, mut frame) = (self.partition.content().unwrap_or_default(), self.header());
+        frame.reserve_exact(self.len as usize);
         for run in runs {
-            let run = &content[run.start as usize..run.end as usize];
-            let (skipped, run) = run.split_at(unskipped.min(run.len()));
-            unskipped -= skipped.len();
-            frame.extend_from_slice(&run[..run.len().min(end - frame.len())]);
+            frame.extend_from_slice(&content[run.start as usize..run.end as usize]);
         }
         vec![Part::Bytes(Buffer::new(frame, lease))]
     }
 
-    async fn read_runs(self, picker: Picker, lease: Lease) -> io::Result<Vec<Part>> {
-        let (frame, directory) = (self.begin_frame(), self.partition.directory.clone());
-        let frame_len = frame.len() + self.len as usize;
-        let copying = Copying {
-            partition: self.partition,
-            picker,
-            frame,
-            frame_len,
-            lease,
-        };
-        Ok(directory
-            .run_in_steps(copying, Copying::step)
-            .await?
-            .into_parts())
-    }
-
-    async fn refer_to_runs(self, mut picker: Picker, lease: Lease) -> io::Result<Vec<Part>> {
-        let (mut header, mut runs, mut missing) = (Vec::new(), Vec::new(), self.len);
-        Header::ChunkFetchSuccess(self.slice).encode(self.len as usize, &mut header);
-        while let Some(run) = picker.next_run(missing) {
-            missing -= run.end - run.start;
-            runs.push(run);
-        }
-        drop(picker);
-        if missing > 0 {
+    /// Returns the reply, and the disk's time that has gone into it.
+    async fn assemble(
+        &self,
+        content: Scattered,
+        lease: Lease,
+        pace: Pace,
+    ) -> io::Result<(Vec<Part>, Duration)> {
+        if content.extents.size() != self.len {
             return Err(io::Error::other("the index has fewer bytes than the chunk"));
         }
-        let directory = self.partition.directory.clone();
-        let referring = Referring {
-            partition: self.partition,
-            header,
-            runs,
+        let (directory, cipher_batch) = (self.partition.directory(), self.outlet.cipher_batch);
+        let tenant = match pace {
+            Pace::Ready => directory.tenant,
+            Pace::Gathering => directory.range_tenant,
+        };
+        let assembly = Assembly::new(
+            self.header(),
+            content,
+            directory.tenant,
             lease,
-            parts: Vec::new(),
-        };
-        Ok(directory
-            .run_in_steps(referring, Referring::step)
-            .await?
-            .parts)
-    }
-
-    /// For a chunk that lies together from `start` on, in the original or in the sorted copy.
-    async fn send_range(mut self, start: u64, is_sorted: bool) -> io::Result<Vec<Part>> {
-        let directory = self.partition.directory.clone();
-        let range = start + self.skipped..start + self.skipped + self.len;
-        // It waits for its disk without memory, unless it has once found none there.
-        let mut lease = self.outlet.ranges.empty_lease();
+            cipher_batch,
+        );
+        let (mut assembly, mut took) = (Box::new(assembly), Duration::ZERO);
         loop {
-            let (tenant, range) = (directory.tenant, range.clone());
-            let job = directory.run(move |io| {
-                match Gather::new(tenant, lease, self.outlet.cipher_batch) {
-                    Some(gather) => Ok(self.read_range(io, gather, range, is_sorted)),
-                    None => Err(self),
+            let step = move |io: &Io<'_>| (assembly.step(io), io.started().elapsed());
+            let (progress, slice) = directory.volume.disk().run(tenant, step).await?;
+            took += slice;
+            assembly = match progress? {
+                Progress::Done(parts) => return Ok((parts, took)),
+                Progress::Unfinished(assembly) => assembly,
+                Progress::Unpaid(mut assembly, bytes) => {
+                    assembly.pay(self.outlet.ranges.reserve(bytes).await);
+                    assembly
                 }
-            });
-            self = match job.await? {
-                Ok(parts) => return parts,
-                Err(unstarted) => unstarted,
             };
-            lease = self.outlet.ranges.reserve(Gather::<()>::LEAST_BYTES).await;
         }
-    }
-
-    fn read_range(
-        &self,
-        io: &Io<'_>,
-        mut gather: Gather<()>,
-        range: Range<u64>,
-        is_sorted: bool,
-    ) -> io::Result<Vec<Part>> {
-        gather.add(io, (), self.partition.open(io, is_sorted)?, range);
-        let header = |(): &(), len, out: &mut Vec<u8>| {
-            Header::ChunkFetchSuccess(self.slice).encode(len as usize, out);
-        };
-        let mut outcome = Ok(());
-        let parts = gather.finish(io, header, |(), _, gathered| {
-            if let Gathered::Failed(error) = gathered {
-                outcome = Err(error);
-            }
-        });
-        outcome.map(|()| parts)
     }
 }

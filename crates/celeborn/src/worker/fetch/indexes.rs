@@ -1,33 +1,37 @@
-//! The cache of batch indexes.
+//! What readers need of the committed files' indexes, behind one bounded cache.
 
-use std::collections::BTreeMap;
+use std::any::Any;
+use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use croupier_base::budget::Lease;
-use foldhash::HashMap;
+use croupier_disk::Io;
+use croupier_storage::ExtentMap;
 use parking_lot::Mutex;
 
+use super::cache::{Cache, Cached, Key, Kind};
 use super::joint::Joint;
 use crate::worker::context::Context;
 use crate::worker::error::RequestError;
-use crate::worker::storage::{Index, Partition};
+use crate::worker::storage::{
+    Commit, Directory, FileName, Index, Layout, Page, PagePlace, Paid, Partition,
+};
 
 /// How often a load that lacks memory looks for indexes that were cached meanwhile.
 const EVICT_EVERY: Duration = Duration::from_millis(20);
+/// What an item takes in the cache's tables.
+const ITEM_BYTES: usize = 256;
+/// So few extents are read from their page each time, and need no memory of their own.
+const FEW_EXTENTS: u32 = 32;
+
+/// To be held briefly: what is in use cannot make room for more.
+type Loaded<T> = Result<Arc<Paid<T>>, RequestError>;
 
 pub struct Indexes {
     context: Arc<Context>,
     cache: Mutex<Cache>,
-    loads: Joint<Arc<Index>>,
-}
-
-#[derive(Default)]
-struct Cache {
-    /// By the file's serial number, with the index's last use.
-    indexes: HashMap<u64, (u64, Arc<Index>)>,
-    by_last_use: BTreeMap<u64, u64>,
-    uses: u64,
+    loads: Joint<Cached>,
 }
 
 impl Indexes {
@@ -39,45 +43,120 @@ impl Indexes {
         })
     }
 
-    /// To be held briefly: an index in use cannot make room for another.
-    pub async fn get(
+    /// Keeps a page that was just written, since its readers are about to come.
+    pub fn offer(&self, directory: &Directory, place: PagePlace, page: Page) {
+        let bytes = ITEM_BYTES + place.bytes();
+        self.make_room(bytes);
+        if let Some(lease) = self.context.memory.indexes.try_reserve(bytes) {
+            let page = Arc::new(Paid::new(page, Some(lease)));
+            self.cache.lock().insert(page_key(directory, place), page);
+        }
+    }
+
+    pub fn forget(&self, directory: &Directory) {
+        self.cache.lock().remove_directory(directory.serial);
+    }
+
+    /// The page that has a file with batches.
+    pub async fn page(self: &Arc<Self>, commit: &Arc<Commit>, name: FileName) -> Loaded<Page> {
+        if let Some(listed) = &commit.listed {
+            return Ok(listed.clone());
+        }
+        let (directory, place) = (&commit.directory, commit.place_of(name)?);
+        let key = page_key(directory, place);
+        if let Some(page) = self.cached(key) {
+            return Ok(page);
+        }
+        let commit = commit.clone();
+        let read = move |io: &Io<'_>| commit.read_page(io, place);
+        Box::pin(self.load(key, directory, place.bytes(), read)).await
+    }
+
+    pub async fn partition(
         self: &Arc<Self>,
-        partition: &Arc<Partition>,
-    ) -> Result<Arc<Index>, RequestError> {
-        if let Some(index) = self.cache.lock().get(partition.serial) {
+        commit: &Arc<Commit>,
+        name: FileName,
+    ) -> Result<Arc<Partition>, RequestError> {
+        if commit.empty.contains(name) {
+            return Ok(Partition::new(commit, name, &Layout::default()));
+        }
+        let page = self.page(commit, name).await?;
+        Ok(Partition::new(commit, name, page.find(name)?))
+    }
+
+    /// Where a file with batches lies.
+    pub async fn extents(self: &Arc<Self>, partition: &Arc<Partition>) -> Loaded<ExtentMap> {
+        let key = Key::of_file(partition, Kind::Extents);
+        if partition.extents <= FEW_EXTENTS {
+            let page = self.page(&partition.commit, partition.name).await?;
+            if let Some(extents) = partition.extents_in(page.find(partition.name)?)? {
+                return Ok(Paid::new(extents, None).into());
+            }
+        }
+        if let Some(extents) = self.cached(key) {
+            return Ok(extents);
+        }
+        let (bytes, held) = (Index::bytes_for(0, partition.extents), partition.clone());
+        let read = move |io: &Io<'_>| held.load_extents(io);
+        Box::pin(self.load(key, partition.directory(), bytes, read)).await
+    }
+
+    /// A file's batches in the order of their maps.
+    pub async fn batches(self: &Arc<Self>, partition: &Arc<Partition>) -> Loaded<Index> {
+        if let Some(index) = self.cached_batches(partition) {
             self.context.metrics.index_hits.add(1);
             return Ok(index);
         }
         self.context.metrics.index_misses.add(1);
-        let load = self.clone().load(partition.clone());
-        self.loads
-            .join(&self.context, partition, load)
-            .outcome()
-            .await
+        let (key, held) = (Key::of_file(partition, Kind::Batches), partition.clone());
+        let read = move |io: &Io<'_>| {
+            let index = held.load_index(io)?;
+            index.note_gathering(io.started().elapsed());
+            Ok(index)
+        };
+        let bytes = Index::bytes_for(partition.batches, partition.extents);
+        Box::pin(self.load(key, partition.directory(), bytes, read)).await
     }
 
-    async fn load(self: Arc<Self>, partition: Arc<Partition>) -> Result<Arc<Index>, RequestError> {
-        if let Some(index) = self.cache.lock().get(partition.serial) {
-            return Ok(index);
-        }
-        let (directory, serial) = (partition.directory.clone(), partition.serial);
-        // The turn first, so that the queue of a slow disk holds no memory.
-        let turn = directory.volume.turns.indexes.clone().acquire_owned().await;
-        let lease = self
-            .reserve(Index::bytes_for(partition.layout.batches))
-            .await?;
-        let job = directory
-            .volume
-            .disk()
-            .run(directory.range_tenant, move |io| {
-                let (began, _turn) = (Instant::now(), turn);
-                let index = partition.load_index(io, lease);
-                partition.note_gathering(began.elapsed());
-                index
+    pub fn cached_batches(&self, partition: &Partition) -> Option<Arc<Paid<Index>>> {
+        self.cached(Key::of_file(partition, Kind::Batches))
+    }
+
+    fn cached<T: Any + Send + Sync>(&self, key: Key) -> Option<Arc<Paid<T>>> {
+        self.cache.lock().get(key)?.downcast().ok()
+    }
+
+    /// Once for all who ask meanwhile.
+    async fn load<T: Any + Send + Sync>(
+        self: &Arc<Self>,
+        key: Key,
+        directory: &Arc<Directory>,
+        bytes: usize,
+        read: impl FnOnce(&Io<'_>) -> io::Result<T> + Send + 'static,
+    ) -> Loaded<T> {
+        let (indexes, held) = (self.clone(), directory.clone());
+        let load = async move {
+            if let Some(cached) = indexes.cache.lock().get(key) {
+                return Ok(cached);
+            }
+            let (turns, tenant) = match key.kind {
+                Kind::Batches => (&held.volume.turns.indexes, held.range_tenant),
+                _ => (&held.volume.turns.pages, held.tenant),
+            };
+            // The turn first, so that the queue of a slow disk holds no memory.
+            let turn = turns.clone().acquire_owned().await;
+            let lease = indexes.reserve(ITEM_BYTES + bytes).await?;
+            let job = held.volume.disk().run(tenant, move |io| {
+                let _turn = turn;
+                read(io).map(|value| Paid::new(value, Some(lease)))
             });
-        let index = Arc::new(job.await??);
-        self.cache.lock().insert(serial, index.clone());
-        Ok(index)
+            let loaded: Cached = Arc::new(job.await??);
+            indexes.cache.lock().insert(key, loaded.clone());
+            Ok(loaded)
+        };
+        let waiter = self.loads.join(&self.context, directory, key, load);
+        let loaded = waiter.outcome().await?.downcast();
+        Ok(loaded.unwrap_or_else(|_| unreachable!("a key's kind fixes its type")))
     }
 
     async fn reserve(&self, bytes: usize) -> Result<Lease, RequestError> {
@@ -86,32 +165,23 @@ impl Indexes {
             return Err(RequestError::TooLarge("the file's index"));
         }
         loop {
-            while account.pool().spare() < bytes && self.cache.lock().evict() {}
+            self.make_room(bytes);
             if let Ok(lease) = tokio::time::timeout(EVICT_EVERY, account.reserve(bytes)).await {
                 return Ok(lease);
             }
         }
     }
+
+    fn make_room(&self, bytes: usize) {
+        let pool = self.context.memory.indexes.pool();
+        while pool.spare() < bytes && self.cache.lock().evict() {}
+    }
 }
 
-impl Cache {
-    fn get(&mut self, serial: u64) -> Option<Arc<Index>> {
-        let index = self.indexes.get(&serial)?.1.clone();
-        self.insert(serial, index.clone());
-        Some(index)
-    }
-
-    fn insert(&mut self, serial: u64, index: Arc<Index>) {
-        self.uses += 1;
-        if let Some((last_use, _)) = self.indexes.insert(serial, (self.uses, index)) {
-            self.by_last_use.remove(&last_use);
-        }
-        self.by_last_use.insert(self.uses, serial);
-    }
-
-    /// Says whether there was anything to evict.
-    fn evict(&mut self) -> bool {
-        let oldest = self.by_last_use.pop_first();
-        oldest.is_some_and(|(_, serial)| self.indexes.remove(&serial).is_some())
+fn page_key(directory: &Directory, place: PagePlace) -> Key {
+    Key {
+        directory: directory.serial,
+        kind: Kind::Page,
+        number: u64::from(place.segment) << 32 | u64::from(place.offset),
     }
 }

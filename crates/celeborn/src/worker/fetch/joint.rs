@@ -6,17 +6,18 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::cache::Key;
 use crate::worker::context::{Context, Signal};
 use crate::worker::error::RequestError;
-use crate::worker::storage::Partition;
+use crate::worker::storage::Directory;
 
 type Outcome<T> = Result<T, RequestError>;
-type Table<T> = Arc<Mutex<HashMap<u64, watch::Receiver<Option<Outcome<T>>>>>>;
+type Table<T> = Arc<Mutex<HashMap<Key, watch::Receiver<Option<Outcome<T>>>>>>;
 
 pub struct Joint<T>(Table<T>);
 
-/// A file's place in the table. While it is held, no second attempt can begin.
-struct Place<T>(Table<T>, u64);
+/// A job's place in the table. While it is held, no second attempt can begin.
+struct Place<T>(Table<T>, Key);
 
 impl<T: Clone + Send + Sync + 'static> Joint<T> {
     pub fn new() -> Self {
@@ -28,18 +29,19 @@ impl<T: Clone + Send + Sync + 'static> Joint<T> {
     pub fn join(
         &self,
         context: &Context,
-        partition: &Partition,
+        directory: &Directory,
+        key: Key,
         work: impl Future<Output = Outcome<T>> + Send + 'static,
     ) -> Waiter<T> {
         let mut table = self.0.lock();
-        if let Some(running) = table.get(&partition.serial) {
+        if let Some(running) = table.get(&key) {
             return Waiter(running.clone());
         }
         let (publisher, waiter) = watch::channel(None);
-        table.insert(partition.serial, waiter.clone());
+        table.insert(key, waiter.clone());
         drop(table);
-        let place = Place(self.0.clone(), partition.serial);
-        let (closed, expired) = (context.closed.clone(), partition.directory.expired.clone());
+        let place = Place(self.0.clone(), key);
+        let (closed, expired) = (context.closed.clone(), directory.expired.clone());
         context.background.spawn(async move {
             let outcome = unless_ended(&closed, &expired, work).await;
             drop(place);

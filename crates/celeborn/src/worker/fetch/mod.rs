@@ -1,8 +1,9 @@
 //! The fetch port. Whatever has to wait is a future that holds no thread, so neither an index nor
 //! a sort stands between a ready chunk and its reader.
 
+mod cache;
 mod chunk;
-mod gathering;
+mod copier;
 mod indexes;
 mod joint;
 mod open;
@@ -10,7 +11,6 @@ mod order;
 mod reader;
 mod serve;
 mod shares;
-mod sorter;
 mod streams;
 
 pub(super) use reader::Reader;

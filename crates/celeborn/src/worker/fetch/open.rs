@@ -14,8 +14,8 @@ use crate::security::Caller;
 use crate::worker::context::Context;
 use crate::worker::error::RequestError;
 use crate::worker::settings::RangeRead;
-use crate::worker::shuffles::{Slot, application_of};
-use crate::worker::storage::{Cut, FileName, Partition};
+use crate::worker::shuffles::application_of;
+use crate::worker::storage::{Cut, FileName, Order, Partition};
 
 /// Cutting a longer index into chunks would keep a network thread for too long.
 const CUT_IN_PLACE_UP_TO: usize = 4096;
@@ -122,17 +122,22 @@ impl Reader {
         }
         let shuffle = self.parts.shuffles.find(caller, shuffle_key)?;
         let name = FileName::parse(wanted.file_name).ok_or(RequestError::UnknownFile)?;
-        let Some(Slot::Committed(partition)) = shuffle.files.read().get(name).cloned() else {
-            return Err(RequestError::UnknownFile);
-        };
+        let commit = shuffle.files.read().commit_of(name).cloned();
+        let commit = commit.ok_or(RequestError::UnknownFile)?;
+        let partition = self.indexes.partition(&commit, name).await?;
         let needs_disk = wanted.is_local || partition.content().is_none();
         if needs_disk && !partition.is_verified()? {
             Box::pin(self.patiently(self.verified(&partition))).await?;
         }
-        let cuts = match wanted.maps.filter(|_| partition.layout.size() > 0) {
+        let cuts = match wanted.maps {
+            _ if partition.size() == 0 => None,
             Some(maps) => {
                 let resolving = self.patiently(self.resolve(&partition, maps, wanted.is_local));
                 Some(Box::pin(resolving).await?)
+            }
+            None if wanted.is_local => {
+                Box::pin(self.patiently(self.copier.copied(&partition, Order::Arrival))).await?;
+                None
             }
             None => None,
         };
@@ -146,17 +151,9 @@ impl Reader {
             ..Default::default()
         };
         if wanted.is_local {
-            let file = if stream.cuts.is_some() {
-                name.sorted()
-            } else {
-                name.to_string()
-            };
-            handler.full_path = stream
-                .partition
-                .directory
-                .spelling(&file)
-                .display()
-                .to_string();
+            let order = stream.cuts.as_ref().map_or(Order::Arrival, |_| Order::Maps);
+            let path = commit.directory.spelling(&order.file_name(name));
+            handler.full_path = path.display().to_string();
             handler.chunk_offsets = stream.offsets();
         }
         handler.stream_id = self.streams.add(stream)?;
@@ -172,15 +169,12 @@ impl Reader {
     ) -> Result<Box<[Cut]>, RequestError> {
         let must_sort = self.parts.context.config.range_read == RangeRead::Sort;
         if partition.content().is_some() && !is_local {
-            tracing::debug!(
-                "serving maps {maps:?} of {} from memory",
-                partition.layout.name()
-            );
+            tracing::debug!("serving maps {maps:?} of {} from memory", partition.name);
         } else if is_local || must_sort {
-            self.sorter.sorted(partition).await?;
+            self.copier.copied(partition, Order::Maps).await?;
         }
-        let index = self.indexes.get(partition).await?;
-        let (directory, chunk_size) = (&partition.directory, partition.layout.range_chunk_size);
+        let index = self.indexes.batches(partition).await?;
+        let (directory, chunk_size) = (partition.directory(), partition.range_chunk_size);
         if index.entries.len() <= CUT_IN_PLACE_UP_TO {
             return Ok(index.cuts(maps, chunk_size).into());
         }

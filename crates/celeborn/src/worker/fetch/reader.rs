@@ -3,10 +3,11 @@ use std::sync::Arc;
 use croupier_base::budget::ShareTable;
 use croupier_disk::Tenant;
 
+use super::cache::{Key, Kind};
+use super::copier::Copier;
 use super::indexes::Indexes;
 use super::joint::Joint;
 use super::shares::Shares;
-use super::sorter::Sorter;
 use super::streams::Streams;
 use crate::worker::error::RequestError;
 use crate::worker::parts::Parts;
@@ -15,10 +16,10 @@ use crate::worker::storage::{Partition, Verification};
 
 /// All that the readers of a worker share.
 pub struct Reader {
-    pub(super) parts: Arc<Parts>,
+    pub parts: Arc<Parts>,
     pub(super) streams: Streams,
-    pub(super) indexes: Arc<Indexes>,
-    pub(super) sorter: Sorter,
+    pub indexes: Arc<Indexes>,
+    pub(super) copier: Copier,
     pub(super) applications: ShareTable<Tenant, Shares>,
     verifications: Joint<()>,
 }
@@ -28,7 +29,7 @@ impl Reader {
         let indexes = Indexes::new(parts.context.clone());
         Arc::new(Self {
             streams: Streams::new(parts.context.clone()),
-            sorter: Sorter::new(parts.context.clone(), indexes.clone()),
+            copier: Copier::new(parts.context.clone(), indexes.clone()),
             applications: ShareTable::default(),
             verifications: Joint::new(),
             indexes,
@@ -36,25 +37,26 @@ impl Reader {
         })
     }
 
-    /// Ends the streams of a shuffle that has expired.
+    /// Ends the streams and drops the indexes of a shuffle that has expired.
     pub fn forget(&self, shuffle: &Arc<Shuffle>) {
         self.streams.remove_shuffle(shuffle);
+        let files = shuffle.files.read();
+        (files.directories.iter()).for_each(|directory| self.indexes.forget(directory));
     }
 
     /// Resolves when the file is known to hold what was committed. All its readers share one check.
-    pub(super) async fn verified(&self, partition: &Arc<Partition>) -> Result<(), RequestError> {
+    pub async fn verified(&self, partition: &Arc<Partition>) -> Result<(), RequestError> {
         while !partition.is_verified()? {
-            let (directory, check) = (
-                partition.directory.clone(),
-                Verification::new(partition.clone()),
-            );
+            let (indexes, held) = (self.indexes.clone(), partition.clone());
             let work = async move {
-                directory.run_in_steps(check, Verification::step).await?;
+                let check = Verification::new(held.clone(), indexes.extents(&held).await?);
+                held.directory()
+                    .run_in_steps(check, Verification::step)
+                    .await?;
                 Ok(())
             };
-            let waiter = self
-                .verifications
-                .join(&self.parts.context, partition, work);
+            let (context, key) = (&self.parts.context, Key::of_file(partition, Kind::Extents));
+            let waiter = (self.verifications).join(context, partition.directory(), key, work);
             waiter.outcome().await?;
         }
         Ok(())

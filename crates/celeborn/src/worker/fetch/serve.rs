@@ -48,7 +48,7 @@ impl Reader {
                     // Looked up now, so that the stream's end cannot overtake this fetch.
                     let stream = self.streams.get(&caller, slice.stream_id).map(|stream| {
                         let (link, tenant) =
-                            (&mut *session.link, stream.partition.directory.tenant);
+                            (&mut *session.link, stream.partition.directory().tenant);
                         link.work_for(tenant);
                         let accounts = accounts.get_or_insert_with(|| self.accounts(link, tenant));
                         let outlet = accounts.outlet(link, &stream.partition);

@@ -44,7 +44,7 @@ pub struct Accounts {
 /// What a chunk's reply depends on in its connection.
 #[derive(Clone)]
 pub struct Outlet {
-    /// For chunks that lie in one piece, which can go out with little memory.
+    /// For chunks that can go out with little memory.
     pub ranges: Account,
     /// For chunks that need memory for all their bytes.
     frames: Account,
@@ -89,7 +89,7 @@ impl Accounts {
 
     pub fn outlet(&mut self, link: &Link, partition: &Partition) -> Outlet {
         let is_on_disk = partition.content().is_none();
-        let number = is_on_disk.then(|| partition.directory.volume.disk().number());
+        let number = is_on_disk.then(|| partition.directory().volume.disk().number());
         if let Some(known) = self.outlets.iter().find(|one| one.disk.number == number) {
             return known.clone();
         }

@@ -37,23 +37,21 @@ impl Stream {
     pub fn offsets(&self) -> Vec<i64> {
         match &self.cuts {
             Some(cuts) => cuts.iter().map(|cut| cut.offset as i64).collect(),
-            None => self
-                .partition
-                .layout
-                .chunk_offsets()
-                .map(|at| at as i64)
-                .collect(),
+            None => {
+                let ends = self.partition.chunk_ends.iter().map(|&end| end as i64);
+                std::iter::once(0).chain(ends).collect()
+            }
         }
     }
 
     pub fn chunks(&self) -> usize {
-        let whole = self.partition.layout.chunk_ends.len();
+        let whole = self.partition.chunk_ends.len();
         self.cuts.as_ref().map_or(whole, |cuts| cuts.len() - 1)
     }
 
     pub fn chunk(&self, number: usize) -> Option<Chunk> {
         let Some(cuts) = &self.cuts else {
-            let ends = &self.partition.layout.chunk_ends;
+            let ends = &self.partition.chunk_ends;
             let end = *ends.get(number)?;
             let start = number.checked_sub(1).map_or(0, |before| ends[before]);
             return Some(Chunk {
@@ -102,7 +100,8 @@ impl Streams {
         let Context {
             memory, metrics, ..
         } = &*self.context;
-        let bytes = ENTRY_BYTES + stream.cuts.as_deref().map_or(0, size_of_val);
+        let cuts = stream.cuts.as_deref().map_or(0, size_of_val);
+        let bytes = ENTRY_BYTES + stream.partition.bytes() + cuts;
         if bytes > memory.streams.pool().largest_lease() {
             return Err(RequestError::TooLarge("the stream's list of chunks"));
         }

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use crate::worker::storage::{Replica, Writer};
 
-/// The memory of a push that waits for its replica, beside the copy of its frame.
+/// The memory of a push that waits for its replica, beside its frame.
 pub const WAITING_BYTES: usize = 1024;
 /// For how long a push that waits for one destination keeps what it has from others. It grows with
 /// the time waited, so that a push for several busy disks gets all of them in the end.
@@ -77,9 +77,9 @@ impl Admission {
     }
 
     fn add_for_disk(&mut self, writer: &Writer, bytes: usize) {
-        let volume = &writer.directory.volume;
+        let volume = &writer.directory().volume;
         let disk = Destination::Disk(volume.disk().number());
-        self.add(disk, &volume.buffers.backlog, bytes);
+        self.add(disk, &volume.write_behind.backlog, bytes);
     }
 
     fn add(&mut self, destination: Destination, share: &Arc<ArrivalQueue>, bytes: usize) {
@@ -152,13 +152,18 @@ impl Admission {
         self.0.iter().filter_map(|need| need.lease.as_ref())
     }
 
-    /// What was granted for the copy that goes to `replica`.
+    /// What was granted for the frame that goes to `replica`.
     pub fn take_forward(&mut self, replica: &Replica) -> Lease {
         let is_replicas = |need: &&mut Need| Arc::ptr_eq(&need.share, &replica.backlog);
         let need = self.0.first_mut().filter(is_replicas);
         // Only a slot that was reserved while its push arrived has none.
         (need.and_then(|need| need.lease.take()))
             .unwrap_or_else(|| replica.backlog.account().empty_lease())
+    }
+
+    /// What was granted on the last of its disks.
+    pub fn take_last(&mut self) -> Option<Lease> {
+        self.0.last_mut()?.lease.take()
     }
 
     /// Gives everything back, ready for the next push.

@@ -36,6 +36,14 @@ impl Outcome {
         Self::Failed(status, problem.to_string())
     }
 
+    pub fn write_failed(mode: Mode, reason: impl Display) -> Self {
+        let status = match mode {
+            Mode::Primary => Status::WriteFailPrimary,
+            Mode::Replica => Status::WriteFailReplica,
+        };
+        Self::Failed(status, reason.to_string())
+    }
+
     pub fn all_split(batches: usize) -> Self {
         Self::Taken(
             (0..batches)

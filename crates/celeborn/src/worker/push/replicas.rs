@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use croupier_base::budget::Lease;
-use croupier_net::{Buffer, Closed, Link, Options};
+use croupier_net::{Closed, Link, Options, Part};
 use foldhash::HashMap;
 use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
@@ -15,7 +14,6 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, timeout};
 
 use super::outcome::Outcome;
-use super::request::Push;
 use crate::protocol::{Status, WorkerId};
 use crate::rpc::client::{Call, Client, Key, Response};
 use crate::worker::context::Context;
@@ -58,16 +56,17 @@ impl Replicas {
         })
     }
 
-    /// Queues the batches at `positions` at once. Resolves to what the replica made of them.
+    pub(super) fn new_id(&self) -> i64 {
+        self.next_id.fetch_add(1, Relaxed)
+    }
+
+    /// Queues the `frame` of so many batches at once. Resolves to what the replica made of them.
     pub(super) fn send(
         self: &Arc<Self>,
         replica: &Replica,
-        push: &Push<'_>,
-        positions: &[usize],
-        lease: Lease,
+        (id, batches): (i64, usize),
+        frame: Vec<Part>,
     ) -> impl Future<Output = Outcome> + use<> {
-        let (id, batches) = (self.next_id.fetch_add(1, Relaxed), positions.len());
-        let frame = Buffer::new(push.for_replica(id, positions), lease);
         let (answer, answered) = oneshot::channel();
         let waiter = Some((Key::Rpc(id), Waiter { batches, answer }));
         self.queue(&replica.worker, Forward { frame, waiter });

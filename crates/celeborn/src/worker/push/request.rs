@@ -4,7 +4,7 @@ use super::outcome::{Envelope, Outcome};
 use crate::protocol::{Header, Mode};
 use crate::worker::storage::BatchHeader;
 
-/// A push whose batches have been checked.
+/// What the header of a push says, and what its batches' own headers have added.
 pub struct Push<'a> {
     pub envelope: Envelope,
     pub shuffle_key: &'a str,
@@ -13,27 +13,34 @@ pub struct Push<'a> {
 
 pub struct Batch<'a> {
     pub unique_id: &'a str,
-    pub map: i32,
-    pub bytes: &'a [u8],
+    /// Where in the body it lies.
+    pub span: Range<usize>,
+    /// Known once it is checked.
+    pub map: Option<i32>,
 }
 
 impl<'a> Push<'a> {
-    /// `None` if the frame is no push. One bad batch refuses all of them.
-    pub fn of(header: &Header<'a>, body: &'a [u8]) -> Option<Result<Self, (Envelope, Outcome)>> {
+    /// `None` if the frame is no push.
+    pub fn of(header: &Header<'a>, body_len: usize) -> Option<Result<Self, (Envelope, Outcome)>> {
         let (id, mode, shuffle_key, batches) = match *header {
             Header::PushData {
                 id,
                 mode,
                 shuffle_key,
                 unique_id,
-            } => (id, mode, shuffle_key, batches(&[unique_id], &[0], body)),
+            } => (id, mode, shuffle_key, batches(&[unique_id], &[0], body_len)),
             Header::PushMergedData {
                 id,
                 mode,
                 shuffle_key,
                 ref unique_ids,
                 ref offsets,
-            } => (id, mode, shuffle_key, batches(unique_ids, offsets, body)),
+            } => (
+                id,
+                mode,
+                shuffle_key,
+                batches(unique_ids, offsets, body_len),
+            ),
             _ => return None,
         };
         let is_merged = matches!(header, Header::PushMergedData { .. });
@@ -52,15 +59,31 @@ impl<'a> Push<'a> {
         })
     }
 
-    /// The frame that takes the batches at these positions to their replica.
-    pub fn for_replica(&self, id: i64, positions: &[usize]) -> Vec<u8> {
+    /// Checks the batch at `position`, which begins with `start`. One bad batch refuses all.
+    pub fn check(&mut self, position: usize, start: &[u8]) -> Result<(), Outcome> {
+        let batch = &mut self.batches[position];
+        let header = BatchHeader::of(start, batch.span.len());
+        let header = header.map_err(|problem| Outcome::refused(self.envelope.mode, problem))?;
+        batch.map = Some(header.map);
+        Ok(())
+    }
+
+    pub fn check_all(&mut self, body: &[u8]) -> Result<(), Outcome> {
+        for position in 0..self.batches.len() {
+            self.check(position, &body[self.batches[position].span.clone()])?;
+        }
+        Ok(())
+    }
+
+    /// The start of the frame that takes the batches at these positions to their replica.
+    pub fn header_for_replica(&self, id: i64, positions: &[usize]) -> Vec<u8> {
         let batches = || positions.iter().map(|&position| &self.batches[position]);
         let (mode, shuffle_key) = (Mode::Replica, self.shuffle_key);
         let header = if self.envelope.is_merged {
             let mut end = 0;
             let start = |batch: &Batch<'_>| {
-                end += batch.bytes.len();
-                (end - batch.bytes.len()) as i32
+                end += batch.span.len();
+                (end - batch.span.len()) as i32
             };
             let offsets = batches().map(start).collect();
             let unique_ids = batches().map(|batch| batch.unique_id).collect();
@@ -80,78 +103,28 @@ impl<'a> Push<'a> {
                 unique_id,
             }
         };
-        let (mut frame, body_len) = (Vec::new(), batches().map(|batch| batch.bytes.len()).sum());
-        header.encode(body_len, &mut frame);
-        frame.reserve_exact(body_len);
-        batches().for_each(|batch| frame.extend_from_slice(batch.bytes));
+        let mut frame = Vec::new();
+        header.encode(batches().map(|batch| batch.span.len()).sum(), &mut frame);
         frame
     }
 }
 
-/// What the header of a push says of its batches.
-pub struct Outline<'a> {
-    pub mode: Mode,
-    pub shuffle_key: &'a str,
-    /// The id and the length of each.
-    pub batches: Vec<(&'a str, usize)>,
-}
-
-impl<'a> Outline<'a> {
-    /// `None` if the frame is no push, or one that will be refused.
-    pub fn of(header: &Header<'a>, body_len: usize) -> Option<Self> {
-        let (mode, shuffle_key, batches) = match *header {
-            Header::PushData {
-                mode,
-                shuffle_key,
-                unique_id,
-                ..
-            } => (mode, shuffle_key, vec![(unique_id, body_len)]),
-            Header::PushMergedData {
-                mode,
-                shuffle_key,
-                ref unique_ids,
-                ref offsets,
-                ..
-            } => {
-                let spans = spans(unique_ids, offsets, body_len).ok()?;
-                let batches = spans.map(|(id, span)| (id, span.len()));
-                (mode, shuffle_key, batches.collect())
-            }
-            _ => return None,
-        };
-        Some(Self {
-            mode,
-            shuffle_key,
-            batches,
-        })
-    }
-}
-
-/// Where in the body each batch lies.
-fn spans<'a>(
+fn batches<'a>(
     ids: &[&'a str],
     offsets: &[i32],
     body_len: usize,
-) -> Result<impl Iterator<Item = (&'a str, Range<usize>)>, &'static str> {
+) -> Result<Vec<Batch<'a>>, &'static str> {
     let starts = offsets.iter().map(|&offset| offset as usize);
     let ends = starts.clone().skip(1).chain([body_len]);
     let spans = starts.zip(ends).map(|(start, end)| start..end);
     let is_in_order = spans.clone().all(|span| span.start <= span.end);
+    let batch = |(&unique_id, span)| Batch {
+        unique_id,
+        span,
+        map: None,
+    };
     match ids.len() == offsets.len() && offsets.first() == Some(&0) && is_in_order {
-        true => Ok(ids.iter().copied().zip(spans)),
+        true => Ok(ids.iter().zip(spans).map(batch).collect()),
         false => Err("the offsets do not divide the body into one batch for each id"),
     }
-}
-
-fn batches<'a>(ids: &[&'a str], offsets: &[i32], body: &'a [u8]) -> Result<Vec<Batch<'a>>, String> {
-    let batch = |(unique_id, span): (&'a str, Range<usize>)| {
-        let bytes = &body[span];
-        let header = BatchHeader::of(bytes).map_err(|problem| problem.to_string())?;
-        Ok(Batch {
-            unique_id,
-            map: header.map,
-            bytes,
-        })
-    };
-    spans(ids, offsets, body.len())?.map(batch).collect()
 }

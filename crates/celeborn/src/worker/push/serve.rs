@@ -1,44 +1,44 @@
 //! Takes pushes off a connection, as fast as memory allows.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use croupier_base::activity::Tenant;
 use croupier_base::budget::Lease;
-use croupier_net::{Closed, Link};
+use croupier_net::{Closed, Link, Part};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::Replicas;
 use super::admission::{Admission, WAITING_BYTES};
+use super::forward::shared_frame;
 use super::outcome::{Envelope, Outcome};
-use super::request::{Outline, Push};
+use super::request::Push;
+use super::slots::{Slots, Taken};
 use crate::protocol::{Header, Mode, Prefix, Status};
 use crate::rpc::session::{Limits, Reply, Session, malformed, misplaced};
 use crate::security::Caller;
 use crate::worker::context::Context;
-use crate::worker::error::RequestError;
 use crate::worker::metrics::Counted;
 use crate::worker::parts::Parts;
 use crate::worker::shuffles::application_of;
-use crate::worker::storage::{Appended, FileName, Replica, Writer};
+use crate::worker::storage::{Content, Writer};
 
 /// Serves one connection.
 pub struct Pusher {
-    parts: Arc<Parts>,
-    replicas: Arc<Replicas>,
+    pub(super) parts: Arc<Parts>,
+    pub(super) replicas: Arc<Replicas>,
     caller: Caller,
     /// A primary's push could wait for another worker, which the replicate port must never do.
     takes_primaries: bool,
-    admission: Admission,
+    pub(super) admission: Admission,
     /// The push at hand has waited for its memory, and holds it.
-    is_admitted: bool,
+    pub(super) is_admitted: bool,
     /// Whose that push is, once a slot has shown it.
     tenant: Option<Tenant>,
 }
 
-enum Step {
+pub(super) enum Step {
     Answer(Outcome),
     AnswerLater(BoxFuture<'static, Reply>),
     /// Nothing was done yet.
@@ -65,19 +65,27 @@ impl Pusher {
 
     pub async fn serve(mut self, mut link: Link) -> Result<(), Closed> {
         let context = self.parts.context.clone();
-        let mut session = Session::new(&mut link, Limits::prepaid(context.memory.largest_push));
+        let limits = Limits {
+            header_bytes: context.memory.largest_push,
+            ..Limits::prepaid(usize::MAX)
+        };
+        let mut session = Session::new(&mut link, limits);
         while let Some(len) = session.next_frame_or_header().await? {
             let began = Instant::now();
-            if session.link.input().len() < len {
-                self.read_body(&mut session, len).await?;
-            }
-            while let Some(placement) = self.handle(&mut session, len, began)? {
-                self.admit(&mut session, placement, len).await?;
+            if len > context.memory.largest_push {
+                Box::pin(self.stream(&mut session, began)).await?;
+            } else {
+                if session.link.input().len() < len {
+                    self.read_body(&mut session, len).await?;
+                }
+                while let Some(placement) = self.handle(&mut session, len, began)? {
+                    self.admit(&mut session, placement, len).await?;
+                }
+                session.link.consume(len);
             }
             if let Some(tenant) = self.tenant.take() {
                 session.link.work_for(tenant);
             }
-            session.link.consume(len);
             self.admission.clear();
             self.is_admitted = false;
         }
@@ -95,26 +103,16 @@ impl Pusher {
     }
 
     /// Where the batches will go of the frame whose header starts `input`.
-    fn place(&self, input: &[u8]) -> Result<Placement, Closed> {
+    fn place(&mut self, input: &[u8]) -> Result<Placement, Closed> {
         let prefix = Prefix::decode(input).map_err(malformed)?;
         let header = Header::decode(prefix.kind, &input[Prefix::LEN..prefix.body_start()]);
-        let outline = Outline::of(&header.map_err(malformed)?, prefix.body_len);
-        let place = |outline: Outline<'_>| {
-            let is_replica = outline.mode == Mode::Replica;
-            let shuffle = self.parts.shuffles.find(&self.caller, outline.shuffle_key);
-            let shuffle = (shuffle.ok()).filter(|_| is_replica || self.takes_primaries)?;
-            let files = shuffle.files.read();
-            let place = |(id, len)| {
-                let slot = files.get(FileName::from_unique_id(id, is_replica)?)?;
-                Some((slot.writer()?.clone(), len))
-            };
-            Some(outline.batches.into_iter().filter_map(place).collect())
-        };
-        Ok(outline.and_then(place).unwrap_or_default())
+        let push = Push::of(&header.map_err(malformed)?, prefix.body_len).and_then(Result::ok);
+        let place = |push: Push<'_>| Some(placement(&self.find_slots(&push).ok()?, &push));
+        Ok(push.and_then(place).unwrap_or_default())
     }
 
     /// Waits for the memory of the first frame, unless one of its slots closes meanwhile.
-    async fn admit(
+    pub(super) async fn admit(
         &mut self,
         session: &mut Session<'_>,
         mut placement: Placement,
@@ -149,12 +147,15 @@ impl Pusher {
         began: Instant,
     ) -> Result<Option<Placement>, Closed> {
         let (header, body) = Header::decode_frame(session.link.input()).map_err(malformed)?;
-        let (envelope, key, step) = match (Push::of(&header, body), header) {
-            (Some(Ok(push)), _) => (
-                push.envelope,
-                push.shuffle_key,
-                self.push(&push, len, began),
-            ),
+        let (envelope, key, step) = match (Push::of(&header, body.len()), header) {
+            (Some(Ok(mut push)), _) => {
+                let step = self.push(&mut push, body, len, began);
+                (
+                    push.envelope,
+                    push.shuffle_key,
+                    step.unwrap_or_else(Step::Answer),
+                )
+            }
             (Some(Err((envelope, refusal))), _) => (envelope, "", Step::Answer(refusal)),
             (None, Header::Heartbeat) => {
                 session.reply(Reply::heartbeat());
@@ -168,109 +169,84 @@ impl Pusher {
             }
             (None, _) => return Err(misplaced()),
         };
-        match step {
-            Step::Answer(outcome) => {
-                let application = application_of(key).unwrap_or_default();
-                count(&self.parts.context, application, envelope, &outcome, began);
-                (session.link.outbox()).push_short(|out| outcome.encode(envelope, out));
-            }
-            Step::AnswerLater(reply) => session.reply_later(reply),
-            Step::Wait(placement) => return Ok(Some(placement)),
-        }
-        Ok(None)
+        self.count(envelope, key, &step, began);
+        Ok(send(session, envelope, step))
     }
 
-    fn push(&mut self, push: &Push<'_>, frame_len: usize, began: Instant) -> Step {
-        let (writers, first) = match self.find_writers(push) {
-            Ok(found) => found,
-            Err(outcome) => return Step::Answer(outcome),
-        };
-        let replica = first.rules.replica.as_ref();
-        self.tenant = Some(first.directory.tenant);
-        let placed = (writers.iter().zip(&push.batches))
-            .filter_map(|(writer, batch)| Some((writer.as_ref()?, batch.bytes.len())));
+    pub(super) fn answer(
+        &self,
+        session: &mut Session<'_>,
+        envelope: Envelope,
+        key: &str,
+        step: Step,
+        began: Instant,
+    ) {
+        self.count(envelope, key, &step, began);
+        send(session, envelope, step);
+    }
+
+    fn count(&self, envelope: Envelope, key: &str, step: &Step, began: Instant) {
+        if let Step::Answer(outcome) = step {
+            let application = application_of(key).unwrap_or_default();
+            count(&self.parts.context, application, envelope, outcome, began);
+        }
+    }
+
+    fn push(
+        &mut self,
+        push: &mut Push<'_>,
+        body: &[u8],
+        frame_len: usize,
+        began: Instant,
+    ) -> Result<Step, Outcome> {
+        push.check_all(body)?;
+        let slots = self.find_slots(push)?;
         if !self.is_admitted {
-            let batches = placed.clone().map(|(writer, len)| (&**writer, len));
+            let batches = slots.sizes(push).map(|(writer, len)| (&**writer, len));
             self.admission.plan(batches, frame_len);
             if !self.admission.try_pass() {
-                return Step::Wait(placed.map(|(writer, len)| (writer.clone(), len)).collect());
+                return Ok(Step::Wait(placement(&slots, push)));
             }
         }
-        if first.directory.volume.buffers.is_running_short() {
-            self.parts.context.memory.shortage.notify_one();
-        }
-        let splits = match append(push, &writers) {
-            Ok(splits) => splits,
-            Err(outcome) => return Step::Answer(outcome),
+        let content = |at: usize| Some(Content::Bytes(&body[push.batches[at].span.clone()]));
+        let mut taken = slots.append(push, content)?;
+        let Some(replica) = slots.replica().filter(|_| !taken.stored.is_empty()) else {
+            return Ok(Step::Answer(Outcome::Taken(taken.splits)));
         };
-        match replica {
-            Some(replica) => {
-                let lease = self.admission.take_forward(replica);
-                let application = first.directory.application.clone();
-                self.forward(push, application, replica, splits, lease, began)
-            }
-            None => Step::Answer(Outcome::Taken(splits)),
-        }
+        let (id, mut lease) = (self.replicas.new_id(), self.admission.take_forward(replica));
+        let waiting = lease.split(WAITING_BYTES + size_of_val(&taken.stored[..]));
+        let header = push.header_for_replica(id, &taken.stored);
+        let frame = shared_frame(header, std::mem::take(&mut taken.bytes), lease);
+        Ok(self.forward(push, &slots, taken, (id, frame), waiting, began))
     }
 
-    /// The writer of each batch, if its slot is open, and the first of them, whose replica is
-    /// on the same worker as all the others'.
-    fn find_writers(&self, push: &Push<'_>) -> Result<(Writers, Arc<Writer>), Outcome> {
+    pub(super) fn find_slots(&mut self, push: &Push<'_>) -> Result<Slots, Outcome> {
         let mode = push.envelope.mode;
         if mode == Mode::Primary && !self.takes_primaries {
-            return Err(Outcome::refused(
-                mode,
-                "the replicate port takes only replicas",
-            ));
+            let problem = "the replicate port takes only replicas";
+            return Err(Outcome::refused(mode, problem));
         }
-        let found = self.parts.shuffles.find(&self.caller, push.shuffle_key);
-        let shuffle = found.map_err(|error| match error {
-            RequestError::UnknownShuffle => {
-                Outcome::Failed(Status::PartitionNotFound, error.to_string())
-            }
-            other => Outcome::refused(mode, other),
-        })?;
-        let (files, mut writers) = (shuffle.files.read(), Vec::with_capacity(push.batches.len()));
-        for batch in &push.batches {
-            let name = FileName::from_unique_id(batch.unique_id, mode == Mode::Replica);
-            let name = name.ok_or_else(|| Outcome::refused(mode, "invalid partition id"))?;
-            let writer = files.get(name).and_then(|slot| slot.writer());
-            if writer.is_none() && files.has_ended(batch.map) {
-                return Err(Outcome::MapEnded);
-            }
-            writers.push(writer.cloned());
-        }
-        drop(files);
-        let mut open = writers.iter().flatten();
-        let (Some(first), false) = (open.next().cloned(), self.parts.is_draining()) else {
-            return Err(Outcome::all_split(writers.len()));
-        };
-        if open.any(|other| other.rules.replica_worker() != first.rules.replica_worker()) {
-            return Err(Outcome::refused(
-                mode,
-                "the batches' replicas are on different workers",
-            ));
-        }
-        Ok((writers, first))
+        let slots = Slots::find(&self.parts, &self.caller, push)?;
+        self.tenant = Some(slots.first().directory().tenant);
+        Ok(slots)
     }
 
-    fn forward(
+    /// Sends the `frame` of the batches that were stored, and answers when their replica has.
+    pub(super) fn forward(
         &self,
         push: &Push<'_>,
-        application: Arc<str>,
-        replica: &Replica,
-        splits: BTreeMap<usize, Status>,
-        mut lease: Lease,
+        slots: &Slots,
+        Taken { splits, stored, .. }: Taken,
+        (id, frame): (i64, Vec<Part>),
+        waiting: Lease,
         began: Instant,
     ) -> Step {
-        let is_stored = |position: &usize| splits.get(position) != Some(&Status::HardSplit);
-        let stored: Vec<usize> = (0..push.batches.len()).filter(is_stored).collect();
-        if stored.is_empty() {
+        let Some(replica) = slots.replica() else {
             return Step::Answer(Outcome::Taken(splits));
-        }
-        let waiting = lease.split(WAITING_BYTES + size_of_val(&stored[..]));
-        let answer = self.replicas.send(replica, push, &stored, lease);
+        };
+        let answer = self.replicas.send(replica, (id, stored.len()), frame);
         let (context, envelope) = (self.parts.context.clone(), push.envelope);
+        let application = slots.first().directory().application.clone();
         let reply = async move {
             let outcome = answer.await.with_primary(splits, &stored);
             count(&context, &application, envelope, &outcome, began);
@@ -285,27 +261,22 @@ impl Pusher {
 
 /// The writer and the length of each batch that has an open slot.
 type Placement = Vec<(Arc<Writer>, usize)>;
-type Writers = Vec<Option<Arc<Writer>>>;
 
-/// Returns the splits, by position.
-fn append(push: &Push<'_>, writers: &Writers) -> Result<BTreeMap<usize, Status>, Outcome> {
-    let mut splits = BTreeMap::new();
-    for (position, (batch, writer)) in push.batches.iter().zip(writers).enumerate() {
-        let split = match writer.as_ref().map(|writer| writer.append(batch.bytes)) {
-            Some(Appended::Stored) => continue,
-            Some(Appended::SoftSplit) => Status::SoftSplit,
-            Some(Appended::HardSplit) | None => Status::HardSplit,
-            Some(Appended::Failed(reason)) => {
-                let status = match push.envelope.mode {
-                    Mode::Primary => Status::WriteFailPrimary,
-                    Mode::Replica => Status::WriteFailReplica,
-                };
-                return Err(Outcome::Failed(status, reason.to_string()));
-            }
-        };
-        splits.insert(position, split);
+fn placement(slots: &Slots, push: &Push<'_>) -> Placement {
+    let sizes = slots.sizes(push);
+    sizes.map(|(writer, len)| (writer.clone(), len)).collect()
+}
+
+/// Gives back what a step waits for, if it has no answer yet.
+fn send(session: &mut Session<'_>, envelope: Envelope, step: Step) -> Option<Placement> {
+    match step {
+        Step::Answer(outcome) => {
+            (session.link.outbox()).push_short(|out| outcome.encode(envelope, out));
+        }
+        Step::AnswerLater(reply) => session.reply_later(reply),
+        Step::Wait(placement) => return Some(placement),
     }
-    Ok(splits)
+    None
 }
 
 fn count(

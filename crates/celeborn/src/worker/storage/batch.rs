@@ -20,28 +20,14 @@ pub enum MalformedBatch {
 impl BatchHeader {
     pub const BYTES: usize = 16;
 
-    /// The header of `batch`, which must be exactly one.
-    pub fn of(batch: &[u8]) -> Result<Self, MalformedBatch> {
-        let header = Self::first(batch)?;
-        let (declared, actual) = (header.len, batch.len());
+    /// The header that `start` begins with, if it is that of a batch of `actual` bytes.
+    pub fn of(start: &[u8], actual: usize) -> Result<Self, MalformedBatch> {
+        let header = Self::first(start)?;
+        let declared = header.len;
         if declared as usize != actual {
             return Err(MalformedBatch::WrongSize { declared, actual });
         }
         Ok(header)
-    }
-
-    /// The headers in a run of batches that were checked when they arrived.
-    pub fn all(mut run: &[u8]) -> impl Iterator<Item = Self> {
-        std::iter::from_fn(move || {
-            let header = Self::first(run).ok()?;
-            run = run.get(header.len as usize..)?;
-            Some(header)
-        })
-    }
-
-    /// What a file's index says of the batch.
-    pub fn index_entry(self) -> [u8; 8] {
-        (u64::from(self.len) << 32 | u64::from(self.map as u32)).to_le_bytes()
     }
 
     pub(super) fn first(bytes: &[u8]) -> Result<Self, MalformedBatch> {

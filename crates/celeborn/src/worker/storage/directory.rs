@@ -3,15 +3,17 @@
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use croupier_base::budget::ShareTable;
 use croupier_disk::{Deletion, Io, OpenFile, Task, Tenant};
+use croupier_storage::{Extent, Segments, Spool};
 
-use super::partition::INDEX_ENTRY_BYTES;
-use super::{Allocation, CommitRecord, Layout, Limit, Owner, Room, Volume, record};
+use super::{CommitRecord, Output, Owner, Room, Volume, record};
 use crate::worker::context::Signal;
 
+const SEGMENT_PREFIX: &str = "segment-";
 /// How much of a shuffle key shows in its directory's name.
 const LABEL_CHARS: usize = 120;
 /// How long a reservation waits to hear that its directory can be made.
@@ -26,6 +28,10 @@ pub struct Directory {
     /// For indexes, gathering, sorts and checks, so that they never queue ahead of a ready chunk.
     pub range_tenant: Tenant,
     pub expired: Signal,
+    /// Tells it from every other that this process has had.
+    pub serial: u64,
+    pub(super) spools: ShareTable<(), Spool<Output>>,
+    pub(super) next_segment: AtomicU32,
     name: String,
     /// The lengths of its partition files and their copies.
     bytes: AtomicU64,
@@ -51,16 +57,25 @@ impl Directory {
         name.rsplit_once('.')?.1.parse().ok()
     }
 
+    pub(super) fn segment_name(segment: u32) -> String {
+        format!("{SEGMENT_PREFIX}{segment}")
+    }
+
+    pub(super) fn segment_of(name: &str) -> Option<u32> {
+        name.strip_prefix(SEGMENT_PREFIX)?.parse().ok()
+    }
+
     /// Touches no disk.
     pub fn new(
         volume: Arc<Volume>,
         name: String,
         application: &str,
         expired: Signal,
-        next_record: u64,
+        (next_record, next_segment): (u64, u32),
     ) -> Arc<Self> {
-        // The directory itself, and the records that are in it.
-        let occupied = volume.file_system.room_for(1).bytes * (1 + next_record);
+        static SERIALS: AtomicU64 = AtomicU64::new(0);
+        // The directory itself.
+        let occupied = volume.file_system.room_for(1).bytes;
         volume.occupy(occupied);
         Arc::new(Self {
             volume,
@@ -68,6 +83,9 @@ impl Directory {
             tenant: Tenant::named(application),
             range_tenant: Tenant::named(application).aside(),
             expired,
+            serial: SERIALS.fetch_add(1, Relaxed),
+            spools: ShareTable::default(),
+            next_segment: next_segment.into(),
             name,
             bytes: 0.into(),
             occupied: occupied.into(),
@@ -153,47 +171,43 @@ impl Directory {
         self.volume.occupy(room.bytes);
     }
 
-    /// What a partition file and its index take.
-    pub(super) fn room_for_partition(&self, len: u64, batches: u64) -> Room {
-        let file_system = &self.volume.file_system;
-        file_system.room_for(len) + file_system.room_for(batches * INDEX_ENTRY_BYTES)
-    }
-
-    /// The files' writers hold the room for their entries. Empty files have none, and are left out
-    /// if the disk has none either.
-    pub fn write_record(
-        self: &Arc<Self>,
-        io: &Io<'_>,
-        owner: Owner,
-        mut files: Vec<Layout>,
-        sync: bool,
-    ) -> io::Result<()> {
-        let empty = files.iter().filter(|file| file.size() == 0).count() as u64;
-        let (file_system, mut space) = (&self.volume.file_system, Allocation::empty(self));
-        let for_empty = CommitRecord::HEAD_BYTES + empty * Layout::most_bytes(0, 0);
-        if empty > 0 && !space.grow_to(file_system.room_for(for_empty), Limit::FileSystem) {
-            files.retain(|file| file.size() > 0);
-        }
-        if files.is_empty() {
-            return Ok(());
-        }
-        let record = CommitRecord {
-            owner: Some(owner),
-            files,
-            boot_id: (io.disk().boot_id()).map_or(Vec::new(), |id| id.to_le_bytes().into()),
-            is_synced: sync,
-        };
+    /// The caller holds the room for it.
+    pub(super) fn write_record(&self, io: &Io<'_>, record: &CommitRecord) -> io::Result<()> {
         let (bytes, number) = (record.to_bytes(), self.next_record.fetch_add(1, Relaxed));
         let file = self.create_file(io, &format!("{}{number}", record::PREFIX))?;
         file.write(io, 0, &bytes)?;
-        space.close(file_system.room_for(bytes.len() as u64));
-        if sync {
+        self.occupy(self.volume.file_system.room_for(bytes.len() as u64));
+        if record.is_synced {
             let home = self.volume.home.join(io, "")?;
             file.sync(io)?;
             io.sync_directory(&home.join(&self.name))?;
             io.sync_directory(&home)?;
         }
         Ok(())
+    }
+}
+
+impl Segments for Directory {
+    fn locate(&self, io: &Io<'_>, extent: Extent) -> io::Result<(Arc<OpenFile>, u64)> {
+        let open = || io.open(self.path(io, &Self::segment_name(extent.segment))?);
+        let (key, start) = (
+            [self.serial, extent.segment.into(), 0],
+            extent.offset.into(),
+        );
+        let (mut file, end) = (io.cached(key, open)?, start + u64::from(extent.len));
+        if file.identity().size < end {
+            // It may have grown since it was opened.
+            io.forget(&key);
+            file = io.cached(key, open)?;
+        }
+        match file.identity().size {
+            size if size < end => {
+                let name = Self::segment_name(extent.segment);
+                let problem = format!("{name} has {size} of its {end} bytes");
+                Err(io::Error::new(ErrorKind::InvalidData, problem))
+            }
+            _ => Ok((file, start)),
+        }
     }
 }
 

@@ -3,10 +3,16 @@
 //! This order, cut by size, defines the chunks of a map range. It depends on the file alone, so
 //! gathering from the original and reading the sorted copy give the same bytes.
 
-use std::io;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
-use croupier_base::budget::{Lease, Pool};
+use croupier_base::budget::Pool;
+use croupier_storage::ExtentMap;
+
+/// A hard disk reads, writes and reads back about this much in a microsecond.
+const SORTED_BYTES_PER_MICRO: u64 = 50;
+const LEAST_SORT_MICROS: u64 = 250_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
@@ -27,36 +33,55 @@ pub struct Cut {
 
 pub struct Index {
     pub entries: Vec<Entry>,
-    _lease: Lease,
+    /// Where the original lies.
+    pub extents: ExtentMap,
+    /// The disk's time that has gone into gathering with it.
+    gather_micros: AtomicU64,
+}
+
+impl Entry {
+    /// Its offset is set by [`Index::new`].
+    pub(super) fn new(map: u32, len: u32) -> Self {
+        let (map, offset) = (map as i32, 0);
+        Self { map, len, offset }
+    }
 }
 
 impl Index {
     /// A file is split at this many batches, so that its index always fits.
     pub fn most_entries(pool: &Pool) -> usize {
-        pool.limit() / 2 / size_of::<Entry>()
+        pool.limit() / 3 * 2 / (size_of::<Entry>() + ExtentMap::EXTENT_BYTES)
     }
 
-    /// The memory to reserve for [`build`](Self::build).
-    pub fn bytes_for(batches: u32) -> usize {
-        batches as usize * size_of::<Entry>() + 256
+    /// Its memory, with so many batches and extents.
+    pub fn bytes_for(batches: u32, extents: u32) -> usize {
+        batches as usize * size_of::<Entry>() + extents as usize * ExtentMap::EXTENT_BYTES
     }
 
-    /// `list` shows its argument the map id and length of each batch, in file order.
-    pub(super) fn build(
-        batches: u32,
-        lease: Lease,
-        list: impl FnOnce(&mut dyn FnMut(i32, u32)) -> io::Result<()>,
-    ) -> io::Result<Self> {
-        let (mut entries, mut offset) = (Vec::with_capacity(batches as usize), 0);
-        list(&mut |map, len| {
-            entries.push(Entry { map, len, offset });
-            offset += u64::from(len);
-        })?;
+    /// The `entries` are in file order.
+    pub(super) fn new(extents: ExtentMap, mut entries: Vec<Entry>) -> Self {
+        let mut offset = 0;
+        for entry in &mut entries {
+            entry.offset = offset;
+            offset += u64::from(entry.len);
+        }
         entries.sort_unstable_by_key(|entry| (entry.map, entry.offset));
-        Ok(Self {
+        Self {
             entries,
-            _lease: lease,
-        })
+            extents,
+            gather_micros: 0.into(),
+        }
+    }
+
+    pub fn note_gathering(&self, took: Duration) {
+        (self.gather_micros).fetch_add(took.as_micros() as u64, Relaxed);
+    }
+
+    /// True once for each time that gathering has cost as much as a sort would.
+    pub fn has_earned_sort(&self) -> bool {
+        let cost = (self.extents.size() / SORTED_BYTES_PER_MICRO).max(LEAST_SORT_MICROS);
+        let spend = |spent| (spent >= cost).then_some(0);
+        (self.gather_micros.fetch_update(Relaxed, Relaxed, spend)).is_ok()
     }
 
     /// The borders of the chunks of `maps`, with both ends. Only a chunk of a single batch can be

@@ -1,19 +1,23 @@
-//! Partition files, from their first batch to their deletion. `docs/remote-storage.md` describes
-//! what lies on the disks.
+//! Partition files, from their first batch to their deletion. A file is a track in its shuffle's
+//! segments. `docs/remote-storage.md` describes what lies on the disks.
 
 mod allocation;
 mod batch;
-mod buffers;
+mod commit;
+mod copy;
 mod directory;
+mod format1;
 mod home;
 mod index;
+mod lone_file;
 mod name;
 mod output;
+mod paid;
 mod partition;
 mod picker;
 mod record;
 mod recovery;
-mod sorted;
+mod sealing;
 mod space;
 mod turns;
 mod verification;
@@ -22,21 +26,25 @@ mod volumes;
 mod writer;
 
 use allocation::Allocation;
-use buffers::Buffers;
+use lone_file::LoneFile;
 use space::{FileSystem, Room};
 use volume::Limit;
 
 pub(super) use batch::BatchHeader;
+pub(super) use commit::{Commit, Order};
+pub(super) use copy::Copying;
 pub(super) use directory::Directory;
 pub(super) use index::{Cut, Index};
-pub(super) use name::FileName;
+pub(super) use name::{FileName, Names};
+pub(super) use output::Output;
+pub(super) use paid::Paid;
 pub(super) use partition::Partition;
 pub(super) use picker::Picker;
-pub(super) use record::{CommitRecord, Layout, Owner};
+pub(super) use record::{CommitRecord, Layout, Owner, Page, PagePlace};
 pub(super) use recovery::Recovered;
-pub(super) use sorted::SortedCopy;
+pub(super) use sealing::{Sealed, seal};
 pub(super) use turns::Turns;
 pub(super) use verification::Verification;
 pub(super) use volume::Volume;
 pub(super) use volumes::Volumes;
-pub(super) use writer::{Appended, Replica, Rules, Writer};
+pub(super) use writer::{Appended, Content, Replica, Rules, Writer};

@@ -1,4 +1,6 @@
-use std::fmt;
+use std::{fmt, io};
+
+use roaring::RoaringTreemap;
 
 /// Names a partition file within its shuffle. Paths are made from these numbers, never from a
 /// client's text.
@@ -8,6 +10,10 @@ pub struct FileName {
     pub epoch: u32,
     pub is_replica: bool,
 }
+
+/// A set of a shuffle's file names.
+#[derive(Clone, Default)]
+pub struct Names(RoaringTreemap);
 
 impl FileName {
     /// From `<partition>-<epoch>`.
@@ -29,17 +35,59 @@ impl FileName {
         }
     }
 
-    pub fn index(self) -> String {
-        format!("{self}.index")
+    /// Epochs come from the wire as positive 32-bit numbers, so their top bit is free.
+    pub fn number(self) -> u64 {
+        u64::from(self.epoch) << 33 | u64::from(self.is_replica) << 32 | u64::from(self.partition)
+    }
+}
+
+impl Names {
+    pub fn insert(&mut self, name: FileName) {
+        self.0.insert(name.number());
     }
 
-    pub fn sorted(self) -> String {
-        format!("{self}.sorted")
+    pub fn contains(&self, name: FileName) -> bool {
+        self.0.contains(name.number())
     }
 
-    /// The sorted copy while it is being written.
-    pub fn sorting(self) -> String {
-        format!("{self}.sorting")
+    pub fn count(&self) -> u64 {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn add_all(&mut self, others: &Self) {
+        self.0 |= &others.0;
+    }
+
+    pub fn without(&self, others: &Self) -> Self {
+        Self(&self.0 - &others.0)
+    }
+
+    /// At least what it takes in memory, where a sparse bitmap is mostly headers.
+    pub fn bytes(&self) -> usize {
+        let bitmaps = self.0.bitmaps();
+        bitmaps
+            .map(|(_, one)| 256 + 6 * one.serialized_size())
+            .sum()
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        (self.0.serialize_into(&mut bytes)).expect("a vector takes any write");
+        bytes
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> io::Result<Self> {
+        RoaringTreemap::deserialize_from(bytes).map(Self)
+    }
+}
+
+impl FromIterator<FileName> for Names {
+    fn from_iter<I: IntoIterator<Item = FileName>>(names: I) -> Self {
+        Self(names.into_iter().map(FileName::number).collect())
     }
 }
 

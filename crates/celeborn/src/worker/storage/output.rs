@@ -1,181 +1,146 @@
-//! A partition file and its index while they are written. Only disk threads come here.
+//! A directory as the tier of a spool: its segment files, and the room that is promised for them.
 
-use std::io;
+use std::io::{self, IoSlice};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
 
+use croupier_base::metrics::Counter;
 use croupier_disk::{Io, OpenFile};
-use roaring::RoaringBitmap;
+use croupier_storage::{Spool, SpoolOptions, Tier};
+use foldhash::HashMap;
+use parking_lot::Mutex;
 
-use super::{BatchHeader, Directory, FileName, Layout};
+use super::{Allocation, Directory, Limit, Room};
+use crate::worker::context::Context;
 
-/// Index entries are collected up to this size, so that most flushes write one file and not two.
-const PENDING_INDEX_BYTES: usize = 256;
-
-/// Works out a file's index and chunks from its batches.
-pub struct Survey {
-    layout: Layout,
-    chunk_size: u64,
-    len: u64,
-    unwritten_index: Vec<u8>,
-    maps: Option<RoaringBitmap>,
-}
-
-impl Survey {
-    pub fn new(name: FileName, chunk_size: u64, range_chunk_size: u64, notes_maps: bool) -> Self {
-        let layout = Layout {
-            partition: name.partition,
-            epoch: name.epoch,
-            is_replica: name.is_replica,
-            range_chunk_size,
-            data_checksum: Some(0),
-            ..Layout::default()
-        };
-        Self {
-            layout,
-            chunk_size,
-            len: 0,
-            unwritten_index: Vec::new(),
-            maps: notes_maps.then(RoaringBitmap::new),
-        }
-    }
-
-    pub fn note(&mut self, run: &[u8]) {
-        let noted = self.unwritten_index.len();
-        for header @ BatchHeader { map, len } in BatchHeader::all(run) {
-            let chunk = self.len - self.layout.size();
-            if chunk > 0 && chunk + u64::from(len) > self.chunk_size {
-                self.layout.chunk_ends.push(self.len);
-            }
-            self.len += u64::from(len);
-            self.layout.batches += 1;
-            self.unwritten_index.extend(header.index_entry());
-            if let Some(maps) = &mut self.maps {
-                maps.insert(map as u32);
-            }
-        }
-        if let Some(checksum) = &mut self.layout.data_checksum {
-            *checksum = crc32c::crc32c_append(*checksum, run);
-        }
-        let checksum = &mut self.layout.index_checksum;
-        *checksum = crc32c::crc32c_append(*checksum, &self.unwritten_index[noted..]);
-    }
-
-    pub fn layout(&self) -> Layout {
-        let mut layout = self.layout.clone();
-        if self.len > 0 {
-            layout.chunk_ends.push(self.len);
-        }
-        if let Some(maps) = &self.maps {
-            (maps.serialize_into(&mut layout.maps)).expect("a vector takes any write");
-        }
-        layout
-    }
-}
-
+/// It lasts for as long as the directory has open slots.
 pub struct Output {
-    survey: Survey,
-    data: Appender,
-    index: Appender,
+    pub directory: Arc<Directory>,
+    pub(super) context: Arc<Context>,
+    /// Of its volume, before the first write.
+    pub outages: u64,
+    pub(super) space: Allocation,
+    has_room_for_segment: AtomicBool,
+    inodes: Mutex<HashMap<u32, u64>>,
 }
 
 impl Output {
-    pub fn new(survey: Survey) -> Self {
-        Self {
-            survey,
-            data: Appender::default(),
-            index: Appender::default(),
-        }
+    /// The one that the directory's open slots share.
+    pub fn spool(context: &Arc<Context>, directory: &Arc<Directory>) -> Arc<Spool<Self>> {
+        directory.spools.get(&(), || {
+            let output = Self {
+                directory: directory.clone(),
+                context: context.clone(),
+                outages: directory.volume.outages(),
+                space: Allocation::empty(directory),
+                has_room_for_segment: false.into(),
+                inodes: Mutex::default(),
+            };
+            let options = SpoolOptions {
+                destination: directory.volume.write_behind.clone(),
+                pages: context.memory.pages.clone(),
+                notes: context.memory.slots.clone(),
+                tenant: directory.tenant,
+                extent_bytes: context.config.flush_size,
+            };
+            Spool::new(output, options)
+        })
     }
 
-    /// Appends a run of whole batches.
-    pub fn write(&mut self, io: &Io<'_>, directory: &Directory, run: &[u8]) -> io::Result<()> {
-        let name = self.survey.layout.name().to_string();
-        self.data.append(io, directory, &name, run)?;
-        self.survey.note(run);
-        if self.survey.unwritten_index.len() >= PENDING_INDEX_BYTES {
-            self.write_index(io, directory)?;
+    /// Says whether there is room for that much more within the configured limits.
+    pub(super) fn promise(&self, mut room: Room) -> bool {
+        let is_first = !self.has_room_for_segment.load(Relaxed);
+        if is_first {
+            room = room + self.room_for_segment();
         }
-        Ok(())
+        let is_granted = self.space.grow(room, Limit::Configured);
+        if is_first && is_granted {
+            self.has_room_for_segment.store(true, Relaxed);
+        }
+        is_granted
     }
 
-    /// An empty partition has no files.
-    pub fn finish(&mut self, io: &Io<'_>, directory: &Directory, sync: bool) -> io::Result<Layout> {
-        let layout = self.survey.layout();
-        if self.data.len == 0 {
-            return Ok(layout);
-        }
-        if !self.survey.unwritten_index.is_empty() {
-            self.write_index(io, directory)?;
-        }
-        // Also without a sync, since the file may have been deleted after its last write.
-        let data = self.data.open(io, directory, &layout.name().to_string())?;
-        if sync {
-            sync_checked(io, data, layout.data_checksum.unwrap_or_default())?;
-            let index = self.index.open(io, directory, &layout.name().index())?;
-            sync_checked(io, index, layout.index_checksum)?;
-        }
-        Ok(layout)
+    /// Those that count its open slots.
+    pub(super) fn gauges(&self) -> [&Counter; 2] {
+        let of_worker = &self.context.metrics.open_slots;
+        [of_worker, &self.directory.volume.open_slots]
     }
 
-    pub fn remove(&self, io: &Io<'_>, directory: &Directory) -> io::Result<()> {
-        let name = self.survey.layout.name();
-        for (file, name) in [(&self.data, name.to_string()), (&self.index, name.index())] {
-            if file.inode.is_some() {
-                io.remove(&directory.path(io, &name)?)?;
-            }
-        }
-        Ok(())
+    /// Beside its bytes.
+    fn room_for_segment(&self) -> Room {
+        self.directory.volume.file_system.room_for(1)
     }
 
-    fn write_index(&mut self, io: &Io<'_>, directory: &Directory) -> io::Result<()> {
-        let entries = std::mem::take(&mut self.survey.unwritten_index);
-        let name = self.survey.layout.name().index();
-        self.index.append(io, directory, &name, &entries)
-    }
-}
-
-/// A sync does not vouch for writes through earlier descriptors. Pages that those have lost are no
-/// longer cached, so reading the file back shows the loss.
-fn sync_checked(io: &Io<'_>, file: OpenFile, expected: u32) -> io::Result<()> {
-    file.sync(io)?;
-    let (reader, mut checksum) = (io.open(file.path().to_owned())?, 0);
-    reader.scan(io, 0..file.identity().size, |piece| {
-        checksum = crc32c::crc32c_append(checksum, piece);
-    })?;
-    match checksum == expected {
-        true => Ok(()),
-        false => Err(io::Error::other("the disk has lost some of the file")),
-    }
-}
-
-/// A file that is open only during a write, so that descriptors do not limit the open slots.
-#[derive(Default)]
-pub(super) struct Appender {
-    inode: Option<u64>,
-    len: u64,
-}
-
-impl Appender {
-    pub fn open(&mut self, io: &Io<'_>, directory: &Directory, name: &str) -> io::Result<OpenFile> {
-        let file = match self.inode {
-            Some(inode) => io.reopen(directory.path(io, name)?, inode)?,
-            None => directory.create_file(io, name)?,
-        };
-        self.inode = Some(file.identity().inode);
-        if file.identity().size != self.len {
-            return Err(io::Error::other("the file was changed by somebody else"));
-        }
-        Ok(file)
+    /// A segment is open only during a write, so that descriptors do not limit the shuffles.
+    fn reopen(&self, io: &Io<'_>, segment: u32) -> io::Result<OpenFile> {
+        let inode = self.inodes.lock().get(&segment).copied();
+        let path = self.directory.path(io, &Directory::segment_name(segment))?;
+        io.reopen(path, inode.ok_or(io::ErrorKind::NotFound)?)
     }
 
-    pub fn append(
-        &mut self,
+    fn write(
+        &self,
         io: &Io<'_>,
-        directory: &Directory,
-        name: &str,
-        bytes: &[u8],
+        segment: u32,
+        len: u64,
+        slices: &mut [IoSlice<'_>],
     ) -> io::Result<()> {
-        self.open(io, directory, name)?.write(io, self.len, bytes)?;
-        self.len += bytes.len() as u64;
+        if len > 0 {
+            let file = self.reopen(io, segment)?;
+            if file.identity().size != len {
+                return Err(io::Error::other("the file was changed by somebody else"));
+            }
+            return file.write_all_of(io, len, slices);
+        }
+        let file = (self.directory).create_file(io, &Directory::segment_name(segment))?;
+        file.write_all_of(io, 0, slices).inspect_err(|_| {
+            let _ = io.remove(file.path());
+        })?;
+        self.inodes.lock().insert(segment, file.identity().inode);
+        self.directory.occupy(self.room_for_segment());
         Ok(())
+    }
+
+    fn complain(&self, segment: u32, error: &io::Error) {
+        let path = self.directory.spelling(&Directory::segment_name(segment));
+        tracing::warn!("cannot write {}: {error}", path.display());
+        self.directory.volume.note_error(error);
+    }
+}
+
+impl Tier for Output {
+    fn new_segment(&self) -> u32 {
+        self.directory.next_segment.fetch_add(1, Relaxed)
+    }
+
+    fn append(
+        &self,
+        io: &Io<'_>,
+        segment: u32,
+        len: u64,
+        slices: &mut [IoSlice<'_>],
+    ) -> io::Result<()> {
+        let bytes = slices.iter().map(|slice| slice.len() as u64).sum();
+        let began = Instant::now();
+        let outcome = self.write(io, segment, len, slices);
+        match &outcome {
+            Ok(()) => self.space.note_written(Room::of_bytes(bytes)),
+            Err(error) => self.complain(segment, error),
+        }
+        let took = began.elapsed();
+        self.context.metrics.flush_time.record(took);
+        self.directory.volume.flush_time.record(took);
+        outcome
+    }
+
+    fn confirm(&self, io: &Io<'_>, segment: u32, len: u64, sync: bool) -> io::Result<()> {
+        let confirmed = self.reopen(io, segment).and_then(|file| {
+            if file.identity().size < len {
+                return Err(io::Error::other("the file was cut short"));
+            }
+            if sync { file.sync(io) } else { Ok(()) }
+        });
+        confirmed.inspect_err(|error| self.complain(segment, error))
     }
 }

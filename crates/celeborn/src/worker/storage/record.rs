@@ -1,12 +1,15 @@
 //! The commit record: the file that says which partition files of a directory are whole.
 
+use std::io;
+
+use croupier_storage::Extent;
 use prost::Message;
 
 use super::FileName;
 
 const MAGIC: &[u8; 8] = b"CRPRCOMT";
 /// Fields that an earlier release can do without are added under the same version.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// A record's name is this and a number.
 pub const PREFIX: &str = "commit-";
 
@@ -20,7 +23,7 @@ pub enum Unreadable {
 }
 
 impl CommitRecord {
-    /// The most that a record takes beside its files' entries.
+    /// The most that a record takes beside its files' names and pages.
     pub const HEAD_BYTES: u64 = 2048;
 
     /// Whether its files are sure to hold what was written to them.
@@ -42,7 +45,7 @@ impl CommitRecord {
         };
         let (version, body) = checked().ok_or(Unreadable::Damaged)?;
         match u32::from_le_bytes(*version) {
-            VERSION => Self::decode(body).map_err(|_| Unreadable::Damaged),
+            1..=VERSION => Self::decode(body).map_err(|_| Unreadable::Damaged),
             other => Err(Unreadable::Version(other)),
         }
     }
@@ -54,11 +57,33 @@ impl Owner {
     }
 }
 
-impl Layout {
-    /// The most that a file takes in a record, with this many chunks and noted maps.
-    pub fn most_bytes(chunks: u64, maps: u64) -> u64 {
-        96 + 10 * chunks + 11 * maps
+impl PagePlace {
+    pub fn extent(&self) -> Extent {
+        Extent {
+            segment: self.segment,
+            offset: self.offset,
+            len: self.len,
+            checksum: self.checksum,
+        }
     }
+
+    /// The memory of the page once it is read.
+    pub fn bytes(&self) -> usize {
+        2 * self.len as usize + self.files as usize * 2 * size_of::<Layout>()
+    }
+}
+
+impl Page {
+    pub fn find(&self, name: FileName) -> io::Result<&Layout> {
+        let found = (self.files).binary_search_by_key(&name.number(), |one| one.name().number());
+        let missing = |_| io::Error::other(format!("the index of its commit lacks {name}"));
+        found.map(|at| &self.files[at]).map_err(missing)
+    }
+}
+
+impl Layout {
+    /// The most that a file takes in a page and in a record, beside what its batches add.
+    pub const HEAD_BYTES: u64 = 160;
 
     pub fn name(&self) -> FileName {
         FileName {

@@ -1,32 +1,52 @@
 //! Finds the committed files at the start, and removes what a crash left unfinished.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use croupier_disk::Deletion;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::record::{self, Unreadable};
-use super::{CommitRecord, Directory, FileName, Layout, Owner, Volume, Volumes};
+use super::{
+    Commit, CommitRecord, Directory, FileName, Layout, Names, Order, Owner, Room, Volume, Volumes,
+};
+use crate::worker::context::Signal;
 use crate::worker::error::OpenError;
 
 /// A directory with committed files.
 pub struct Recovered {
-    pub volume: Arc<Volume>,
-    pub name: String,
+    volume: Arc<Volume>,
+    name: String,
     pub generation: u64,
-    pub next_record: u64,
     pub owner: Owner,
-    pub files: Vec<RecoveredFile>,
+    /// The latest first.
+    records: Vec<CommitRecord>,
+    /// Of a record and of a segment.
+    next_numbers: (u64, u32),
+    /// What its segments, records and copies take.
+    room: Room,
 }
 
-pub struct RecoveredFile {
-    pub layout: Layout,
-    /// It was synced, or the machine has not rebooted since its commit.
-    pub is_trusted: bool,
-    pub has_sorted_copy: bool,
+impl Recovered {
+    pub fn open(self, expired: Signal) -> (Arc<Directory>, Vec<Commit>) {
+        let (volume, application) = (self.volume, &self.owner.application);
+        let directory = Directory::new(volume, self.name, application, expired, self.next_numbers);
+        directory.occupy(self.room);
+        let restore = |record| {
+            let complain = |error: &io::Error| {
+                let path = directory.spelling("");
+                tracing::warn!("cannot read a record in {}: {error}", path.display());
+            };
+            Commit::restore(&directory, record)
+                .inspect_err(complain)
+                .ok()
+        };
+        let commits = self.records.into_iter().filter_map(restore).collect();
+        (directory, commits)
+    }
 }
 
 impl Volumes {
@@ -78,51 +98,72 @@ fn recover_directory(
 ) -> Result<Option<Recovered>, OpenError> {
     let directory = volume.home.spelling().join(&name);
     let names = list(&directory)?;
-    let (mut owner, mut files, mut next_record) = (None, HashMap::default(), 0);
-    for name in &names {
-        let Some(Ok(number)) = name.strip_prefix(record::PREFIX).map(str::parse::<u32>) else {
-            continue;
-        };
-        next_record = next_record.max(u64::from(number) + 1);
-        let path = directory.join(name);
-        match CommitRecord::from_bytes(&fs::read(&path)?) {
-            Ok(record) => {
-                let is_trusted = record.is_trusted(volume.disk().boot_id());
-                let found = |layout: Layout| RecoveredFile {
-                    has_sorted_copy: names.contains(&layout.name().sorted()),
-                    layout,
-                    is_trusted,
-                };
-                owner = record.owner.or(owner);
-                files.extend((record.files.into_iter()).map(|file| (file.name(), found(file))));
-            }
-            Err(Unreadable::Damaged) => tracing::warn!("{} is not whole", path.display()),
-            Err(Unreadable::Version(version)) => return Err(OpenError::Format { path, version }),
-        }
-    }
-    let Some(owner) = owner else {
+    let (next_record, mut records) = read_records(&directory, &names)?;
+    let Some(owner) = records.iter().find_map(|record| record.owner.clone()) else {
         return Ok(None);
     };
-    files.retain(|name: &FileName, file| {
-        file.layout.size() == 0 || names.contains(&name.to_string())
-    });
+    let (mut committed, mut in_format1) = (Names::default(), Names::default());
+    for record in &mut records {
+        (record.files).retain(|file| file.size() == 0 || names.contains(&file.name().to_string()));
+        in_format1.add_all(&record.files.iter().map(Layout::name).collect());
+        committed.add_all(&Names::from_bytes(&record.stored).unwrap_or_default());
+    }
+    committed.add_all(&in_format1);
+    let ends = records.iter().map(|record| record.end_segment);
+    let segments = names.iter().filter_map(|name| Directory::segment_of(name));
+    // Also past a segment that a power cut has lost, or its files would get another's bytes.
+    let next_segment = ends
+        .chain(segments.map(|last| last.saturating_add(1)))
+        .max();
+    let mut room = Room::default();
     for name in &names {
-        let Some(file) = name.split('.').next().and_then(FileName::parse) else {
-            continue;
+        let file = name.split('.').next().and_then(FileName::parse);
+        let is_wanted = match (Directory::segment_of(name), file) {
+            (Some(segment), _) => (records.iter())
+                .any(|record| (record.first_segment..record.end_segment).contains(&segment)),
+            // A copy stays for a local reader that has its path, but is made again before use.
+            (_, Some(file)) => committed.contains(file) && !Order::is_draft(name),
+            _ => true,
         };
-        // A sorted copy stays for a local reader that has its path, but is made again before use.
-        if !files.contains_key(&file) || *name == file.sorting() {
+        // Format 1's records tell the sizes of its many files.
+        let is_listed = |file| in_format1.contains(file) && *name != Order::Maps.file_name(file);
+        if !is_wanted {
             let _ = fs::remove_file(directory.join(name));
+        } else if !file.is_some_and(is_listed) {
+            let size = fs::symlink_metadata(directory.join(name))?.len();
+            room = room + volume.file_system.room_for(size);
         }
     }
     Ok(Some(Recovered {
         volume: volume.clone(),
         name,
         generation,
-        next_record,
         owner,
-        files: files.into_values().collect(),
+        records,
+        next_numbers: (next_record, next_segment.unwrap_or(0)),
+        room,
     }))
+}
+
+/// The next record's number, and those that are whole, the latest first.
+fn read_records(
+    directory: &Path,
+    names: &HashSet<String>,
+) -> Result<(u64, Vec<CommitRecord>), OpenError> {
+    let number = |name: &String| name.strip_prefix(record::PREFIX)?.parse::<u32>().ok();
+    let numbered: BTreeMap<_, _> = (names.iter())
+        .filter_map(|name| Some((number(name)?, directory.join(name))))
+        .collect();
+    let next = (numbered.last_key_value()).map_or(0, |(&last, _)| u64::from(last) + 1);
+    let mut records = Vec::new();
+    for path in numbered.into_values().rev() {
+        match CommitRecord::from_bytes(&fs::read(&path)?) {
+            Ok(record) => records.push(record),
+            Err(Unreadable::Damaged) => tracing::warn!("{} is not whole", path.display()),
+            Err(Unreadable::Version(version)) => return Err(OpenError::Format { path, version }),
+        }
+    }
+    Ok((next, records))
 }
 
 fn list(directory: &Path) -> io::Result<HashSet<String>> {

@@ -27,6 +27,10 @@ pub struct Room {
 }
 
 impl Room {
+    pub fn of_bytes(bytes: u64) -> Self {
+        Self { bytes, inodes: 0 }
+    }
+
     /// What it has more than `other`.
     pub fn beyond(self, other: Self) -> Self {
         Self {

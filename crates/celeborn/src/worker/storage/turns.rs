@@ -9,6 +9,8 @@ use crate::worker::context::Context;
 pub struct Turns {
     pub sorts: Semaphore,
     pub indexes: Arc<Semaphore>,
+    /// Apart from `indexes`, so that no whole file waits for the index of a range.
+    pub pages: Arc<Semaphore>,
 }
 
 impl Turns {
@@ -16,6 +18,7 @@ impl Turns {
         let turns = |count: usize| Semaphore::new(count.min(Semaphore::MAX_PERMITS));
         Arc::new(Self {
             sorts: turns(context.config.sort_threads),
+            pages: turns(context.config.index_threads).into(),
             indexes: turns(context.config.index_threads).into(),
         })
     }

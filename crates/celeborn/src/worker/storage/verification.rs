@@ -3,74 +3,63 @@
 use std::io;
 use std::sync::Arc;
 
-use croupier_disk::{Io, OpenFile};
+use croupier_disk::Io;
+use croupier_storage::ExtentMap;
 
-use super::{BatchHeader, Partition};
-
-const READ_AT_ONCE: u64 = 1 << 20;
+use super::format1::HeaderWalk;
+use super::{Paid, Partition};
 
 pub struct Verification {
     partition: Arc<Partition>,
+    extents: Arc<Paid<ExtentMap>>,
     /// Of its volume, at the beginning.
     outages: u64,
-    offset: u64,
-    checksum: u32,
+    checked: usize,
+    walk: HeaderWalk,
 }
 
 impl Verification {
-    pub fn new(partition: Arc<Partition>) -> Self {
+    pub fn new(partition: Arc<Partition>, extents: Arc<Paid<ExtentMap>>) -> Self {
         Self {
-            outages: partition.directory.volume.outages(),
+            outages: partition.directory().volume.outages(),
             partition,
-            offset: 0,
-            checksum: 0,
+            extents,
+            checked: 0,
+            walk: HeaderWalk::default(),
         }
     }
 
     /// Says whether the whole file has been checked.
     pub fn step(&mut self, io: &Io<'_>) -> io::Result<bool> {
-        let partition = self.partition.clone();
-        let (layout, file) = (&partition.layout, partition.open(io, false)?);
-        while self.offset < layout.size() {
-            match layout.data_checksum {
-                Some(_) => self.add_data(io, &file)?,
-                None => self.add_header(io, &file)?,
-            }
-            if io.slice_is_over() && self.offset < layout.size() {
-                return Ok(false);
-            }
-        }
-        let expected = layout.data_checksum.unwrap_or(layout.index_checksum);
-        let is_whole = (self.offset, self.checksum) == (layout.size(), expected);
+        let (commit, name) = (self.partition.commit.clone(), self.partition.name);
+        let verdict = match &commit.listed {
+            Some(page) => self.walk.step(io, &commit.directory, page.find(name)?)?,
+            None => self.check_extents(io)?,
+        };
+        let Some(is_whole) = verdict else {
+            return Ok(false);
+        };
         if !is_whole {
-            let path = file.path().display();
-            tracing::warn!("{path} has lost data since its commit, and is not served");
+            let directory = commit.directory.spelling("");
+            tracing::warn!(
+                "{name} in {} has lost data, and is not served",
+                directory.display()
+            );
         }
-        partition.note_verified(is_whole, self.outages);
-        partition.is_verified().map(|_| true)
+        commit.note_verified(name, is_whole, self.outages);
+        commit.is_verified(name).map(|_| true)
     }
 
-    fn add_data(&mut self, io: &Io<'_>, file: &OpenFile) -> io::Result<()> {
-        let range = self.offset..file.identity().size.min(self.offset + READ_AT_ONCE);
-        self.offset = range.end;
-        file.scan(io, range, |piece| {
-            self.checksum = crc32c::crc32c_append(self.checksum, piece);
-        })
-    }
-
-    /// For a file without a checksum of its data, the batches' headers must give its index. A
-    /// header of zeros is what a client would skip in silence.
-    fn add_header(&mut self, io: &Io<'_>, file: &OpenFile) -> io::Result<()> {
-        let end = (self.offset + BatchHeader::BYTES as u64).min(file.identity().size);
-        let mut bytes = Vec::new();
-        file.read(io, self.offset..end, &mut bytes)?;
-        match BatchHeader::first(&bytes) {
-            Ok(header) => {
-                self.checksum = crc32c::crc32c_append(self.checksum, &header.index_entry());
-                self.offset += u64::from(header.len);
+    fn check_extents(&mut self, io: &Io<'_>) -> io::Result<Option<bool>> {
+        while let Some(extent) = self.extents.get(self.checked) {
+            if !extent.is_intact(io, &**self.partition.directory())? {
+                return Ok(Some(false));
             }
-            Err(_) => self.offset = u64::MAX,
+            self.checked += 1;
+            if io.slice_is_over() {
+                return Ok(None);
+            }
         }
-        Ok(())
+        Ok(Some(self.extents.size() == self.partition.size()))
     }
 }

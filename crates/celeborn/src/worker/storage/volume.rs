@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use croupier_base::metrics::Counter;
 use croupier_disk::{Dir, Disk, DiskHealth, Io, Tenant};
+use croupier_storage::WriteBehind;
 
 use super::home::Home;
-use super::{Buffers, FileSystem, Room, Turns};
+use super::{FileSystem, Room, Turns};
 use crate::protocol::StorageType;
 use crate::worker::context::Context;
 use crate::worker::settings::StorageDir;
@@ -33,7 +34,7 @@ pub struct Volume {
     pub setting: StorageDir,
     pub home: Dir,
     /// These two belong to its disk, which it may share with other directories.
-    pub buffers: Arc<Buffers>,
+    pub write_behind: Arc<WriteBehind>,
     pub turns: Arc<Turns>,
     pub open_slots: Counter,
     pub flush_time: Average,
@@ -64,11 +65,11 @@ impl Volume {
         home: Dir,
         claim: Home,
         file_system: Arc<FileSystem>,
-        (buffers, turns): (Arc<Buffers>, Arc<Turns>),
+        (write_behind, turns): (Arc<WriteBehind>, Arc<Turns>),
     ) -> Arc<Self> {
         Arc::new(Self {
             setting,
-            buffers,
+            write_behind,
             home,
             turns,
             open_slots: Counter::default(),
@@ -128,8 +129,8 @@ impl Volume {
         let of_capacity = (self.setting.capacity).saturating_sub(self.used.load(Relaxed));
         let bytes = room.bytes.min(of_capacity);
         let headroom = MOST_HEADROOM.min(self.total_bytes() / 100);
-        // A partition takes three inodes: for its data, its index and its record.
-        let is_full = bytes <= headroom.max(self.shortfall.load(Relaxed)) || room.inodes < 3;
+        // A first batch takes two inodes: for a segment and for a record.
+        let is_full = bytes <= headroom.max(self.shortfall.load(Relaxed)) || room.inodes < 2;
         if is_full { 0 } else { bytes }
     }
 

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use croupier_disk::{Disks, Options, Space};
+use croupier_disk::{Disk, Disks, Options, Space};
+use croupier_storage::WriteBehind;
 use foldhash::HashMap;
 
 use super::home::Home;
-use super::{Buffers, FileSystem, Turns, Volume};
+use super::{FileSystem, Turns, Volume};
 use crate::worker::context::Context;
 use crate::worker::error::OpenError;
 use crate::worker::settings::StorageDir;
@@ -34,7 +35,11 @@ impl Volumes {
             .collect();
         let devices: Vec<u64> = claimed.iter().map(|(_, home, _)| home.device).collect();
         let disks = Disks::open(&homes, options)?;
-        let shares = |_| (Buffers::new(&context.memory), Turns::new(context));
+        let shares = |disk: &Disk| {
+            let share = (context.memory.writes).share(0, context.memory.writes.limit());
+            let write_behind = Arc::new(WriteBehind::new(disk.clone(), &share));
+            (write_behind, Turns::new(context))
+        };
         let shares: Vec<_> = disks.all().iter().map(shares).collect();
         let mut file_systems = HashMap::<u64, Arc<FileSystem>>::default();
         let volume = |(setting, claim, space): (StorageDir, Home, Space)| {

@@ -1,23 +1,19 @@
-//! A partition that takes batches: network threads fill its buffer, a disk thread empties it.
+//! A partition that takes batches.
 
-use std::collections::VecDeque;
 use std::io;
+use std::mem::take;
 use std::sync::Arc;
-use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use croupier_base::budget::{ArrivalQueue, Lease};
-use croupier_disk::Io;
+use croupier_storage::{Extent, Filling, Notes, Spool, Track};
 use parking_lot::Mutex;
+use roaring::RoaringBitmap;
 
-use super::output::{Output, Survey};
-use super::{Allocation, CommitRecord, Directory, FileName, Index, Layout, Limit, Partition, Room};
+use super::{CommitRecord, Directory, FileName, Index, Layout, Output, Room};
 use crate::protocol::WorkerId;
-use crate::worker::context::Context;
-use crate::worker::metrics::Counted;
 
 /// What an application asked for when it reserved a slot.
-#[derive(Clone)]
 pub struct Rules {
     pub split_threshold: u64,
     pub splits_softly: bool,
@@ -51,120 +47,128 @@ pub enum Appended {
     Failed(Arc<str>),
 }
 
-pub struct Writer {
-    pub directory: Arc<Directory>,
-    pub name: FileName,
-    pub rules: Rules,
-    context: Arc<Context>,
-    /// Of its volume, before the first write.
-    outages: u64,
-    /// Never held across I/O.
-    state: Mutex<State>,
-    /// Held across I/O, and only by disk threads. It keeps the writes in order.
-    output: Mutex<Output>,
-    _counted: [Counted; 2],
+/// A batch that has been checked.
+pub enum Content<'a> {
+    Bytes(&'a [u8]),
+    /// Too large for memory, and so [written](Writer::write_fragment) as it arrived.
+    Written(&'a [Extent]),
 }
 
+pub struct Writer {
+    pub spool: Arc<Spool<Output>>,
+    pub name: FileName,
+    pub rules: Arc<Rules>,
+    /// Taken after the spool's lock.
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
 struct State {
     is_closed: bool,
-    failure: Option<Arc<str>>,
+    /// From its first batch until it is sealed or abandoned.
+    track: Option<Track>,
     len: u64,
-    batches: usize,
-    /// For all that it has accepted, up to the commit record.
-    space: Allocation,
-    /// Nothing has been handed to the disk, and the file may also stay in memory.
-    is_in_memory: bool,
-    filling: Option<Buffer>,
-    full: VecDeque<Buffer>,
-    is_flush_queued: bool,
+    batches: u32,
+    /// Most files of a wide shuffle need none.
+    survey: Option<Box<Survey>>,
 }
 
-/// A run of whole batches.
-struct Buffer {
-    bytes: Vec<u8>,
-    lease: Lease,
+#[derive(Default)]
+struct Survey {
+    /// Of all chunks but the last.
+    chunk_ends: Vec<u64>,
+    maps: RoaringBitmap,
 }
 
 impl Writer {
-    /// What an open slot takes beside its buffers.
-    pub const BYTES: usize = size_of::<Self>() + 512;
-    /// What a batch can take beside its bytes.
-    pub const BATCH_OVERHEAD: usize = 2 * size_of::<Buffer>();
+    /// What an open slot takes in its shuffle's table and in its spool's.
+    pub const BYTES: usize = size_of::<Self>() + 240;
+    /// What a batch can take in memory beside its bytes.
+    pub const BATCH_OVERHEAD: usize = Spool::<Output>::RECORD_OVERHEAD;
+    /// The same on the disk: its notes, a link to those, a chunk's end and a map in a bitmap.
+    const BATCH_INDEX_BYTES: u64 = (2 * Notes::EXTENT_BYTES + Notes::RECORD_BYTES + 24) as u64;
 
-    pub fn new(
-        context: &Arc<Context>,
-        directory: Arc<Directory>,
-        name: FileName,
-        rules: Rules,
-    ) -> Arc<Self> {
-        let config = &context.config;
-        let (whole, range) = (config.chunk_size, config.range_chunk_size);
-        let gauges = [&context.metrics.open_slots, &directory.volume.open_slots];
-        let space = Allocation::empty(&directory);
+    pub fn new(spool: Arc<Spool<Output>>, name: FileName, rules: Arc<Rules>) -> Arc<Self> {
+        (spool.tier().gauges().iter()).for_each(|open_slots| open_slots.add(1));
         Arc::new(Self {
-            outages: directory.volume.outages(),
-            _counted: gauges.map(Counted::new),
-            output: Output::new(Survey::new(name, whole, range, rules.notes_maps)).into(),
-            directory,
+            spool,
             name,
             rules,
-            context: context.clone(),
-            state: Mutex::new(State {
-                is_closed: false,
-                failure: None,
-                len: 0,
-                batches: 0,
-                space,
-                is_in_memory: config.memory_for_files > 0,
-                filling: None,
-                full: VecDeque::new(),
-                is_flush_queued: false,
-            }),
+            state: Mutex::default(),
         })
     }
 
-    /// Takes one checked batch. The caller holds a lease on its disk's backlog that covers it.
-    pub fn append(self: &Arc<Self>, batch: &[u8]) -> Appended {
-        let mut state = self.state.lock();
-        let verdict = self.judge(&state);
-        if matches!(verdict, Appended::Stored | Appended::SoftSplit) {
-            let room = self.room_for(state.len + batch.len() as u64, state.batches as u64 + 1);
-            if !state.space.grow_to(room, Limit::Configured) {
-                return Appended::HardSplit;
-            }
-            self.store(&mut state, batch);
-            self.directory.add_bytes(batch.len() as u64);
-            self.flush_if_due(state);
+    pub fn directory(&self) -> &Arc<Directory> {
+        &self.spool.tier().directory
+    }
+
+    pub fn shares_spool_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.spool, &other.spool)
+    }
+
+    /// Takes one batch, into a `filling` of its spool.
+    pub fn append(
+        &self,
+        filling: &mut Filling<'_, Output>,
+        map: i32,
+        batch: Content<'_>,
+    ) -> Appended {
+        let state = &mut *self.state.lock();
+        let verdict = self.judge(state);
+        if !verdict.is_stored() {
+            return verdict;
         }
+        let (len, unwritten) = match batch {
+            Content::Bytes(bytes) => (bytes.len() as u64, bytes.len() as u64),
+            Content::Written(extents) => (extents.iter().map(|one| u64::from(one.len)).sum(), 0),
+        };
+        let mut room = Room::of_bytes(unwritten + Self::BATCH_INDEX_BYTES);
+        if state.batches == 0 {
+            room = room + self.room_for_commit();
+        }
+        if !self.spool.tier().promise(room) {
+            return Appended::HardSplit;
+        }
+        let track = *(state.track).get_or_insert_with(|| filling.begin(self.name.partition));
+        match batch {
+            Content::Bytes(bytes) => filling.add(track, map as u32, bytes),
+            Content::Written(extents) => filling.add_stored(track, map as u32, extents.to_vec()),
+        }
+        self.note(state, map, len);
         verdict
+    }
+
+    /// Writes a part of a batch that it may get later. `None` if there is no room.
+    pub async fn write_fragment(&self, bytes: Vec<u8>, lease: Lease) -> io::Result<Option<Extent>> {
+        let room = Room::of_bytes((bytes.len() + Notes::EXTENT_BYTES) as u64);
+        if !self.spool.tier().promise(room) {
+            return Ok(None);
+        }
+        Ok(self.spool.write_apart(vec![bytes], lease).await?.pop())
     }
 
     /// Whether a batch would be stored now, if there is space for it.
     pub fn takes_batches(&self) -> bool {
-        let verdict = self.judge(&self.state.lock());
-        matches!(verdict, Appended::Stored | Appended::SoftSplit)
+        self.judge(&self.state.lock()).is_stored()
     }
 
-    /// The most that it takes once it is committed, which may be with a record of its own.
-    fn room_for(&self, len: u64, batches: u64) -> Room {
-        // Any two chunks in a row are longer than the chunk size.
-        let chunks = batches.min(2 * (len / self.context.config.chunk_size) + 2);
-        let maps = if self.rules.notes_maps { batches } else { 0 };
-        let record = CommitRecord::HEAD_BYTES + Layout::most_bytes(chunks, maps);
-        self.directory.room_for_partition(len, batches)
-            + self.directory.volume.file_system.room_for(record)
+    /// It may be committed with a record of its own.
+    fn room_for_commit(&self) -> Room {
+        let file_system = &self.directory().volume.file_system;
+        file_system.room_for(CommitRecord::HEAD_BYTES) + Room::of_bytes(Layout::HEAD_BYTES)
     }
 
     fn judge(&self, state: &State) -> Appended {
-        let (config, volume) = (&self.context.config, &self.directory.volume);
-        if let Some(failure) = &state.failure {
-            return Appended::Failed(failure.clone());
+        let (context, volume) = (&self.spool.tier().context, &self.directory().volume);
+        let config = &context.config;
+        if let Some(failure) = state.track.and_then(|track| self.spool.failure(track)) {
+            return Appended::Failed(failure);
         }
         // Large files leave first, so that the many small ones can end in the room that is left.
         let must_leave = volume.is_out_of_service()
             || (state.len > config.split_min && volume.usable_bytes() == 0);
-        let most_batches = Index::most_entries(self.context.memory.indexes.pool());
-        if state.is_closed || must_leave || state.batches >= most_batches {
+        let most_batches = Index::most_entries(context.memory.indexes.pool());
+        if state.is_closed || must_leave || state.batches as usize >= most_batches {
             Appended::HardSplit
         } else if self.name.is_replica || state.len <= self.rules.split_threshold {
             Appended::Stored
@@ -175,193 +179,80 @@ impl Writer {
         }
     }
 
-    fn store(&self, state: &mut State, batch: &[u8]) {
-        let config = &self.context.config;
-        state.len += batch.len() as u64;
+    fn note(&self, state: &mut State, map: i32, len: u64) {
+        let chunk_start = (state.survey.as_ref()).and_then(|survey| survey.chunk_ends.last());
+        let chunk = state.len - chunk_start.unwrap_or(&0);
+        if chunk > 0 && chunk + len > self.spool.tier().context.config.chunk_size {
+            (state.survey.get_or_insert_default().chunk_ends).push(state.len);
+        }
+        if self.rules.notes_maps {
+            state.survey.get_or_insert_default().maps.insert(map as u32);
+        }
+        state.len += len;
         state.batches += 1;
-        state.is_in_memory &= state.len <= config.memory_file_size as u64;
-        let most = match state.is_in_memory {
-            true => config.memory_file_size,
-            false => config.flush_size,
-        };
-        // A file that has grown this far is likely to go on, so its buffer need not grow in steps.
-        let likely = (state.len as usize - batch.len()).min(most);
-        let has_room = |buffer: &mut Buffer| buffer.make_room(batch.len(), likely, most);
-        if !state.filling.as_mut().is_some_and(has_room) {
-            self.hand_over(state);
-        }
-        let buffer = state.filling.get_or_insert_with(|| {
-            let mut lease = self.directory.volume.buffers.filling.empty_lease();
-            let wanted = likely.max(batch.len());
-            let is_granted = lease.try_grow_to(wanted + Self::BATCH_OVERHEAD);
-            let bytes = Vec::with_capacity(if is_granted { wanted } else { batch.len() });
-            lease.settle(bytes.capacity() + Self::BATCH_OVERHEAD);
-            Buffer { bytes, lease }
-        });
-        buffer.bytes.extend_from_slice(batch);
-        if buffer.bytes.len() >= most && !state.is_in_memory {
-            self.hand_over(state);
-        }
+        self.directory().add_bytes(len);
     }
 
-    fn hand_over(&self, state: &mut State) {
-        if let Some(Buffer { bytes, lease: paid }) = state.filling.take() {
-            let backlog = &self.directory.volume.buffers.backlog;
-            let mut lease = backlog.account().empty_lease();
-            lease.settle(paid.bytes());
-            state.full.push_back(Buffer { bytes, lease });
-            state.is_in_memory = false;
-        }
-    }
-
-    /// The memory that a [`flush`](Self::flush) would free.
-    pub fn buffered(&self) -> usize {
-        let state = self.state.lock();
-        (state.filling.as_ref()).map_or(0, |buffer| buffer.lease.bytes())
-    }
-
-    /// Has what is buffered written now, because memory is short.
-    pub fn flush(self: &Arc<Self>) {
-        let mut state = self.state.lock();
-        self.hand_over(&mut state);
-        self.flush_if_due(state);
-    }
-
-    fn flush_if_due(self: &Arc<Self>, mut state: parking_lot::MutexGuard<'_, State>) {
-        if !state.full.is_empty() && !std::mem::replace(&mut state.is_flush_queued, true) {
-            drop(state);
-            self.clone().queue_flush();
-        }
-    }
-
-    fn queue_flush(self: Arc<Self>) {
-        let directory = self.directory.clone();
-        directory.volume.disk().spawn(directory.tenant, move |io| {
-            let mut output = self.output.lock();
-            while self.write_next(io, &mut output) {
-                if io.slice_is_over() {
-                    drop(output);
-                    return self.queue_flush();
-                }
-            }
-        });
-    }
-
-    /// Writes the oldest full buffer, and says whether there was one.
-    fn write_next(&self, io: &Io<'_>, output: &mut Output) -> bool {
-        let mut state = self.state.lock();
-        let Some(buffer) = state.full.pop_front() else {
-            state.is_flush_queued = false;
-            return false;
-        };
-        drop(state);
-        let began = Instant::now();
-        match output.write(io, &self.directory, &buffer.bytes) {
-            Ok(()) => (self.state.lock().space).note_written(buffer.bytes.len() as u64),
-            Err(error) => self.fail(&error),
-        }
-        let took = began.elapsed();
-        self.context.metrics.flush_time.record(took);
-        self.directory.volume.flush_time.record(took);
-        true
-    }
-
-    fn fail(&self, error: &io::Error) {
-        let path = self.directory.spelling(&self.name.to_string());
-        tracing::warn!("cannot write {}: {error}", path.display());
-        self.directory.volume.note_error(error);
-        self.abandon(&error.to_string());
-    }
-
-    /// Drops what is buffered, and fails all that follows.
-    pub fn abandon(&self, reason: &str) -> Arc<str> {
-        let mut state = self.state.lock();
-        state.filling = None;
-        state.full.clear();
-        state.failure.get_or_insert_with(|| reason.into()).clone()
-    }
-
-    /// Every batch is either in the file before this returns, or refused.
+    /// Every batch is either in the spool before this returns, or refused.
     pub fn close(&self) {
         self.state.lock().is_closed = true;
     }
 
-    /// Completes a closed file, once, in turns with the disk's other work. `None` if it has lost
-    /// batches.
-    pub async fn finish(self: Arc<Self>) -> Option<Partition> {
-        let mut in_memory = None;
-        loop {
-            let writer = self.clone();
-            let turn = self.directory.run(move |io| {
-                let in_memory = in_memory.or_else(|| writer.copy_for_memory());
-                (writer.finish_step(io), in_memory)
-            });
-            match turn.await.ok()? {
-                (Poll::Pending, kept) => in_memory = kept,
-                (Poll::Ready(layout), kept) => {
-                    return Some(Partition::new(
-                        self.directory.clone(),
-                        layout?,
-                        self.outages,
-                        kept,
-                    ));
-                }
-            }
-        }
-    }
-
-    fn finish_step(&self, io: &Io<'_>) -> Poll<Option<Layout>> {
-        let mut output = self.output.lock();
-        self.hand_over(&mut self.state.lock());
-        while self.write_next(io, &mut output) {
-            if io.slice_is_over() {
-                return Poll::Pending;
-            }
-        }
-        if self.state.lock().failure.is_some() {
-            return Poll::Ready(None);
-        }
-        let finished = output.finish(io, &self.directory, self.context.config.fsync);
-        Poll::Ready(finished.inspect_err(|error| self.fail(error)).ok())
-    }
-
-    /// Once the record is written, gives back the room that the files did not need.
-    pub fn note_committed(&self) {
+    /// Drops its batches. Those that were written stay in their segments, where nothing leads.
+    pub fn abandon(&self) {
         let mut state = self.state.lock();
-        let kept = (self.directory).room_for_partition(state.len, state.batches as u64);
-        state.space.close(kept);
-    }
-
-    fn copy_for_memory(&self) -> Option<(Vec<u8>, Lease)> {
-        let state = self.state.lock();
-        let buffer = state.filling.as_ref().filter(|_| state.is_in_memory)?;
-        let lease = self.context.memory.files.try_reserve(buffer.bytes.len())?;
-        Some((buffer.bytes.clone(), lease))
-    }
-
-    /// Deletes what was written of an abandoned file.
-    pub fn remove(&self, io: &Io<'_>) -> io::Result<()> {
-        let output = self.output.lock();
-        let mut state = self.state.lock();
-        self.directory.remove_bytes(std::mem::take(&mut state.len));
-        state.space.close(Room::default());
+        state.is_closed = true;
+        self.directory().remove_bytes(take(&mut state.len));
+        let track = state.track.take();
         drop(state);
-        output.remove(io, &self.directory)
+        track.map(|track| self.spool.end(track));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.state.lock().batches == 0
+    }
+
+    /// The layout of a closed file whose spool is drained, and the first segment that it lies in.
+    /// `None` if it has lost batches.
+    pub(super) fn finish(&self) -> Option<(Layout, u32)> {
+        let track = self.state.lock().track.take()?;
+        let written = self.spool.end(track).ok()?;
+        let state = &mut *self.state.lock();
+        let Survey {
+            mut chunk_ends,
+            maps,
+        } = *state.survey.take().unwrap_or_default();
+        chunk_ends.push(state.len);
+        let mut layout = Layout {
+            partition: self.name.partition,
+            epoch: self.name.epoch,
+            is_replica: self.name.is_replica,
+            chunk_ends,
+            batches: state.batches,
+            range_chunk_size: self.spool.tier().context.config.range_chunk_size,
+            notes: written.notes,
+            extents: written.extents,
+            ..Layout::default()
+        };
+        if self.rules.notes_maps {
+            (maps.serialize_into(&mut layout.maps)).expect("a vector takes any write");
+        }
+        Some((layout, written.first_segment))
     }
 }
 
-impl Buffer {
-    /// Whether `more` bytes fit, after growing to no more than `most` if memory is free.
-    fn make_room(&mut self, more: usize, likely: usize, most: usize) -> bool {
-        let needed = self.bytes.len() + more;
-        if needed <= self.bytes.capacity() {
-            return true;
+impl Appended {
+    pub fn is_stored(&self) -> bool {
+        matches!(self, Self::Stored | Self::SoftSplit)
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        let output = self.spool.tier();
+        if !self.is_empty() {
+            output.space.release(self.room_for_commit());
         }
-        let capacity = (2 * likely).clamp(needed, most.max(needed));
-        let may_grow = needed <= most && self.lease.try_grow_to(capacity + Writer::BATCH_OVERHEAD);
-        if may_grow {
-            self.bytes.reserve_exact(capacity - self.bytes.len());
-        }
-        may_grow
+        (output.gauges().iter()).for_each(|open_slots| open_slots.sub(1));
     }
 }

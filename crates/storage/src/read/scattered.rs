@@ -1,0 +1,143 @@
+//! Reads a sequence of bytes from its extents.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use croupier_disk::{Io, OpenFile, Pinned};
+
+use crate::{Extent, ExtentMap, Segments};
+
+/// A read that takes longer, beside the time to copy it, went to the device.
+const COLD_READ: Duration = Duration::from_micros(200);
+const BYTES_PER_NANO: u32 = 2;
+/// A device reads this much for the price of any less. The tracks beside an extent are those of
+/// the next readers.
+const NEIGHBOURHOOD: u64 = 256 << 10;
+const ANNOUNCED_AT_ONCE: usize = 64;
+/// A reply holds no more files open.
+const MOST_FILES: usize = 16;
+
+/// A sequence of bytes, and where to get them.
+pub struct Scattered {
+    /// What holds them.
+    pub segments: Arc<dyn Segments>,
+    /// Where they lie in that.
+    pub extents: ExtentMap,
+}
+
+/// The same, with its files held open for a thread that must not wait.
+pub(super) struct PinnedExtents {
+    pub scattered: Scattered,
+    /// By segment, with what to add to an offset in it.
+    files: Vec<(u32, Pinned, u64)>,
+}
+
+impl Scattered {
+    /// Appends a range to `out`. If it `may_stop`, it does so once a slow device has used up the
+    /// job's time. Returns how far it got.
+    pub fn read(
+        &self,
+        io: &Io<'_>,
+        range: Range<u64>,
+        may_stop: bool,
+        out: &mut Vec<u8>,
+    ) -> io::Result<u64> {
+        out.reserve_exact((range.end - range.start) as usize);
+        self.visit(io, range, may_stop, |file, range| file.read(io, range, out))
+    }
+
+    /// As [`read`](Self::read), but only into the page cache.
+    pub fn load(&self, io: &Io<'_>, range: Range<u64>, may_stop: bool) -> io::Result<u64> {
+        self.visit(io, range, may_stop, |file, range| file.load(io, range))
+    }
+
+    fn visit(
+        &self,
+        io: &Io<'_>,
+        range: Range<u64>,
+        may_stop: bool,
+        mut read: impl FnMut(&OpenFile, Range<u64>) -> io::Result<()>,
+    ) -> io::Result<u64> {
+        let (mut position, mut extents) = (range.start, self.extents.within(range.clone()));
+        let (mut last_read, mut announced) = (Instant::now(), 0_usize);
+        while let Some(extent) = extents.next() {
+            let (file, start) = self.segments.locate(io, extent)?;
+            read(&file, start..start + u64::from(extent.len))?;
+            position += u64::from(extent.len);
+            announced = announced.saturating_sub(1);
+            let now = Instant::now();
+            let copying = Duration::from_nanos((extent.len / BYTES_PER_NANO).into());
+            if now - std::mem::replace(&mut last_read, now) < COLD_READ + copying {
+                continue;
+            }
+            if announced == 0 {
+                announced = ANNOUNCED_AT_ONCE;
+                let rest = extents.clone().take(ANNOUNCED_AT_ONCE);
+                std::iter::once(extent)
+                    .chain(rest)
+                    .for_each(|next| self.announce(io, next));
+                last_read = Instant::now();
+            }
+            if may_stop && io.slice_is_over() {
+                return Ok(position);
+            }
+        }
+        match position == range.end {
+            true => Ok(position),
+            false => Err(io::Error::other("the index has fewer bytes than the file")),
+        }
+    }
+
+    /// The device gets the rest at once, to order and overlap as it likes.
+    fn announce(&self, io: &Io<'_>, extent: Extent) {
+        if let Ok((file, start)) = self.segments.locate(io, extent) {
+            let end = (start + u64::from(extent.len)).next_multiple_of(NEIGHBOURHOOD);
+            file.will_need(io, start - start % NEIGHBOURHOOD..end);
+        }
+    }
+
+    /// Gives it back if descriptors are short, or sending from its files could block.
+    pub(super) fn pin(self, io: &Io<'_>) -> io::Result<Result<PinnedExtents, Self>> {
+        let (mut files, mut is_possible) = (Vec::<(u32, Pinned, u64)>::new(), true);
+        for extent in self.extents.within(0..self.extents.size()) {
+            let (file, start) = self.segments.locate(io, extent)?;
+            let shift = start.wrapping_sub(extent.offset.into());
+            match files.iter().find(|(known, ..)| *known == extent.segment) {
+                Some((_, known, by)) => {
+                    is_possible = *by == shift && known.file().path() == file.path();
+                }
+                None => {
+                    let may_pin = files.len() < MOST_FILES && file.can_send(io);
+                    let pinned = may_pin.then(|| file.pin()).flatten();
+                    is_possible = pinned.is_some();
+                    files.extend(pinned.map(|pinned| (extent.segment, pinned, shift)));
+                }
+            }
+            if !is_possible {
+                break;
+            }
+        }
+        let scattered = self;
+        Ok(match is_possible {
+            true => Ok(PinnedExtents { scattered, files }),
+            false => Err(scattered),
+        })
+    }
+}
+
+impl PinnedExtents {
+    /// Sends some of a range that was just loaded.
+    pub fn send(&self, socket: BorrowedFd<'_>, range: Range<u64>) -> io::Result<usize> {
+        let first = self.scattered.extents.within(range).next();
+        let found = first.and_then(|extent| {
+            let (_, file, shift) = self.files.iter().find(|one| one.0 == extent.segment)?;
+            let start = shift.wrapping_add(extent.offset.into());
+            Some((file, start..start + u64::from(extent.len)))
+        });
+        let (file, range) = found.ok_or(io::ErrorKind::UnexpectedEof)?;
+        file.send(socket, range)
+    }
+}
