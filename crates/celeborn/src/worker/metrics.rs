@@ -36,7 +36,7 @@ metrics! {
     counter hard_splits: Counter = "WriteDataHardSplitCount", "Batches refused by a hard split.";
     counter replication_failures: Counter = "ReplicateDataFailCount", "Pushes whose replica failed.";
     counter pauses: Counter = "PausePushData", "Times that a push waited for a disk or a replica.";
-    timer flush_time: Timer = "FlushLocalDataTime", "Time to write one buffer.";
+    timer flush_time: Timer = "FlushLocalDataTime", "Time of one write to a segment.";
 
     timer open_time: Timer = "OpenStreamTime", "Time to answer an open request.";
     counter opens: Counter = "OpenStreamSuccessCount", "Streams opened.";
@@ -52,7 +52,7 @@ metrics! {
     gauge pending_sorts: Counter = "PendingSortTasks", "Sorts that wait for their turn.";
     gauge sorted_files: Counter = "SortedFiles", "Files sorted since the start.";
     gauge sorted_bytes: Counter = "SortedFileSize", "Bytes sorted since the start.";
-    gauge sort_waiters: Counter = "SortedFileWaiters", "Readers waiting for a sort.";
+    gauge sort_waiters: Counter = "SortedFileWaiters", "Readers waiting for a sort or a local copy.";
     counter index_hits: Counter = "IndexCacheHitCount", "Uses of a batch index that was cached.";
     counter index_misses: Counter = "IndexCacheMissCount", "Uses of a batch index that was not.";
 }

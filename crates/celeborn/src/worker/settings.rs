@@ -41,7 +41,7 @@ const DISK_RESERVE_RATIO: Setting<f64> = Setting::new(
 const MEMORY_LIMIT: Setting<u64> = Setting::size(
     "croupier.memory.limit",
     "",
-    "The ceiling for a worker's buffers, indexes and tables. One push may be a sixteenth of it. \
+    "The ceiling for a worker's buffers, indexes and tables. \
      Default: a quarter of the memory of the machine or control group, and at least 1g or half of it.",
 );
 const MEMORY_FILE_RATIO: Setting<f64> = Setting::new(
@@ -63,7 +63,7 @@ const MEMORY_FILE_SIZE: Setting<u64> = Setting::size(
 const FLUSH_SIZE: Setting<u64> = Setting::size(
     "celeborn.worker.flusher.buffer.size",
     "256k",
-    "How much of a partition is collected for one write, while memory allows.",
+    "How much of each partition is collected, on average, before its shuffle is written.",
 );
 const CHUNK_SIZE: Setting<u64> = Setting::size(
     "celeborn.shuffle.chunk.size",
