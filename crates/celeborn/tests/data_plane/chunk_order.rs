@@ -31,16 +31,16 @@ async fn a_stream_s_chunks_keep_their_order_while_another_stream_overtakes_it() 
     let worker = Worker::start(&[("celeborn.shuffle.chunk.size", "1k")]);
     let (sorted_map, other) = (interleaved(1, 8, 400), [batch(5, 0, 10)]);
     worker.store(0, 0, &sorted_map).await;
-    worker.store(0, 1, &other).await;
+    worker.store(1, 0, &other).await;
     let reader = worker.reader().await;
     let mut socket = Worker::socket(worker.id.fetch_port).await;
     for maps in [WHOLE, 0..1] {
         let requests =
-            [("0-0-0", maps), ("1-0-0", WHOLE)].map(|(name, maps)| open_request(KEY, name, maps));
+            [(KEY, maps), ("app-1-1", WHOLE)].map(|(key, maps)| open_request(key, "0-0-0", maps));
         let slow: pb::StreamHandler = reader.call(&requests[0]).await.unwrap();
         let fast: pb::StreamHandler = reader.call(&requests[1]).await.unwrap();
         assert_eq!(slow.num_chunks, 4);
-        let first_read = worker.disk.hold(Op::Read, "0-0-0");
+        let first_read = worker.disk.hold(Op::Read, &segments_of(0));
         request(&mut socket, &slow, 0).await;
         first_read.reached().await;
         first_read.let_others_pass();

@@ -59,10 +59,8 @@ async fn no_commit_is_answered_and_no_file_is_read_before_its_record_is_written(
     let record = worker.disk.hold(Op::Write, "commit-0");
     assert_eq!(worker.commit(&["0-0"]).now_or_never(), None);
     record.reached().await;
-    assert_eq!(
-        std::fs::read(worker.path_of("0-0-0")).unwrap(),
-        joined(&file)
-    );
+    let segment = std::fs::read(worker.path_of("segment-0")).unwrap();
+    assert!(segment.starts_with(&joined(&file)));
 
     let mut repeated = Box::pin(worker.commit(&["0-0"]));
     assert_eq!((&mut repeated).now_or_never(), None);
@@ -87,7 +85,7 @@ async fn no_commit_is_answered_and_no_file_is_read_before_its_record_is_written(
 async fn with_fsync_the_data_is_synced_before_the_record_and_its_directories() {
     let worker = Worker::start(&[("celeborn.worker.commitFiles.fsync", "true")]);
     worker.store(0, 0, &interleaved(2, 2, 10)).await;
-    let data = worker.path_of("0-0-0");
+    let data = worker.path_of("segment-0");
     let directory = data
         .parent()
         .unwrap()
@@ -95,30 +93,27 @@ async fn with_fsync_the_data_is_synced_before_the_record_and_its_directories() {
         .unwrap()
         .to_str()
         .unwrap();
-    let expected = [
-        "0-0-0",
-        "0-0-0.index",
-        "commit-0",
-        directory,
-        "croupier-worker",
-    ];
+    let expected = ["segment-0", "commit-0", directory, "croupier-worker"];
     assert_eq!(worker.disk.seen(Op::Sync), expected);
 }
 
 #[tokio::test]
 async fn a_commit_fails_for_good_if_any_of_its_writes_does() {
     let steps = [
-        (Op::Create, "0-0-0"),
-        (Op::Write, "0-0-0.index"),
-        (Op::Sync, "0-0-0"),
-        (Op::Write, "commit-0"),
-        (Op::Sync, "commit-0"),
+        (Op::Create, SEGMENTS, 0),
+        (Op::Write, SEGMENTS, 0),
+        // The batches pass, and their index does not.
+        (Op::Write, SEGMENTS, 1),
+        (Op::Sync, SEGMENTS, 0),
+        (Op::Write, "commit-0", 0),
+        (Op::Sync, "commit-0", 0),
     ];
-    for (op, name) in steps {
+    for (op, name, first) in steps {
         let worker = Worker::start(&[("celeborn.worker.commitFiles.fsync", "true")]);
         worker.reserve(0..1).await;
         worker.push_all(KEY, "0-0", &interleaved(2, 2, 10)).await;
         let broken = worker.disk.fail(op, name, PermissionDenied);
+        let broken = broken.only(first..usize::MAX);
         assert_eq!(worker.commit(&["0-0"]).await.failed_primary_ids, ["0-0"]);
         drop(broken);
         assert_eq!(worker.commit(&["0-0"]).await.failed_primary_ids, ["0-0"]);
@@ -131,7 +126,7 @@ async fn a_commit_that_times_out_goes_on_and_its_retry_succeeds() {
     let worker = Worker::start(&[("celeborn.worker.commitFiles.timeout", "200ms")]);
     worker.reserve(0..1).await;
     worker.push_all(KEY, "0-0", &interleaved(2, 2, 10)).await;
-    let slow = worker.disk.hold(Op::Write, "0-0-0");
+    let slow = worker.disk.hold(Op::Write, SEGMENTS);
     let reply = worker.commit(&["0-0"]).await;
     assert_eq!(reply.status, i32::from(Status::CommitFileException));
     assert_eq!(reply.failed_primary_ids, ["0-0"]);

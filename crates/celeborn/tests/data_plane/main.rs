@@ -4,6 +4,7 @@ mod chunk_order;
 mod commits;
 mod crowds;
 mod directories;
+mod format1;
 mod power_cuts;
 mod pushes;
 mod race;

@@ -45,11 +45,12 @@ async fn a_file_is_checked_only_once_and_only_if_it_can_have_lost_pages() {
     for worker in [&synced, &unsynced] {
         worker.store(0, 0, &file(0)).await;
     }
-    assert_eq!(reads_for_an_open(&synced.reboot(&[])).await, 0);
+    // The first open reads the file's page of the index.
+    assert_eq!(reads_for_an_open(&synced.reboot(&[])).await, 1);
     let restarted = unsynced.restart(&[]);
-    assert_eq!(reads_for_an_open(&restarted).await, 0);
+    assert_eq!(reads_for_an_open(&restarted).await, 1);
     let rebooted = restarted.reboot(&[]);
-    assert_ne!(reads_for_an_open(&rebooted).await, 0);
+    assert!(reads_for_an_open(&rebooted).await > 1);
     assert_eq!(reads_for_an_open(&rebooted).await, 0);
 }
 
@@ -58,7 +59,7 @@ async fn a_synced_commit_fails_if_an_earlier_write_never_reached_the_disk() {
     let worker = Worker::start(&[FSYNC]);
     worker.reserve(0..1).await;
     worker.push_all(KEY, "0-0", &file(0)).await;
-    worker.until_metric("DiskBuffer", 0).await;
+    worker.until_flushed().await;
     worker.lose(&file(0)[1]);
     assert_eq!(worker.commit(&["0-0"]).await.failed_primary_ids, ["0-0"]);
 }

@@ -97,7 +97,7 @@ async fn a_late_push_learns_that_its_map_has_ended_or_is_split() {
 }
 
 #[tokio::test]
-async fn a_malformed_or_oversized_push_fails_and_leaves_the_file_whole() {
+async fn a_malformed_push_of_any_size_fails_and_leaves_the_file_whole() {
     let worker = Worker::start(&[("croupier.memory.limit", "16m")]);
     worker.reserve(0..1).await;
     let (pusher, good) = (worker.pusher().await, interleaved(2, 1, 20));
@@ -109,7 +109,8 @@ async fn a_malformed_or_oversized_push_fails_and_leaves_the_file_whole() {
         (&whole[..30], "says that it has 36"),
         (&joined(&good), "says that it has 36"),
         (&batch(-1, 0, 5).0, "negative"),
-        (&batch(0, 0, 2 << 20).0, "croupier.memory.limit"),
+        (&batch(0, 0, 3 << 20).0[..2 << 20], "says that it has"),
+        (&batch(-1, 0, 2 << 20).0, "negative"),
     ];
     for (bytes, problem) in bad {
         assert_says(failure(soon(pusher.push(KEY, "0-0", bytes)).await), problem);
@@ -192,11 +193,14 @@ async fn a_directory_that_fills_makes_clients_split_and_is_free_again_after_expi
 async fn a_failed_write_fails_later_pushes_and_the_commit_of_that_file_alone() {
     let worker = Worker::start(&[("celeborn.worker.flusher.buffer.size", "1k")]);
     worker.reserve(0..2).await;
-    let (pusher, one) = (worker.pusher().await, batch(0, 0, 2000));
+    let (pusher, one) = (worker.pusher().await, batch(0, 0, 3000));
     assert_eq!(push(&pusher, "1-0", &one).await, []);
-    let full = worker.disk.fail(Op::Write, "0-0-0", ErrorKind::StorageFull);
+    worker.until_flushed().await;
+    let full = worker
+        .disk
+        .fail(Op::Write, SEGMENTS, ErrorKind::StorageFull);
     assert_eq!(push(&pusher, "0-0", &one).await, []);
-    worker.until_metric("FlushLocalDataTime", 2).await;
+    worker.until_flushed().await;
     drop(full);
 
     assert!(
@@ -208,8 +212,7 @@ async fn a_failed_write_fails_later_pushes_and_the_commit_of_that_file_alone() {
         (reply.failed_primary_ids, reply.committed_primary_ids),
         (vec!["0-0".into()], vec!["1-0".into()])
     );
-    until("the broken file is gone", || {
-        worker.file_names() == ["1-0-0", "1-0-0.index", "commit-0"]
-    })
-    .await;
+    assert_eq!(worker.read("1-0-0", WHOLE).await, [one]);
+    // The segment of the second attempt is gone.
+    assert_eq!(worker.file_names(), ["commit-0", "segment-0", "segment-2"]);
 }

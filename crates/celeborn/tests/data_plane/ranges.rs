@@ -28,17 +28,9 @@ async fn range_chunks(worker: &Worker, key: &str, maps: Range<i32>) -> Vec<Vec<B
     chunks(&reader, &stream).await
 }
 
-/// Reads as a client on the worker's host does.
-async fn local_chunks(worker: &Worker, key: &str, maps: Range<i32>) -> Vec<Vec<Batch>> {
-    let request = pb::OpenStream {
-        read_local_shuffle: true,
-        ..open_request(key, "0-0-0", maps)
-    };
-    let stream: pb::StreamHandler = worker.reader().await.call(&request).await.unwrap();
-    assert_eq!(stream.chunk_offsets.len(), stream.num_chunks as usize + 1);
-    let file = std::fs::read(stream.full_path).unwrap();
-    let chunk = |ends: &[i64]| split(&file[ends[0] as usize..ends[1] as usize]);
-    stream.chunk_offsets.windows(2).map(chunk).collect()
+async fn local_range(worker: &Worker, key: &str, maps: Range<i32>) -> Vec<Vec<Batch>> {
+    let request = open_request(key, "0-0-0", maps);
+    local_chunks(&worker.reader().await, request).await.unwrap()
 }
 
 #[test]
@@ -94,14 +86,14 @@ async fn check_ranges(workers: &[Worker; 4], shuffle: i32, file: &[Batch], borde
             assert_eq!(range_chunks(worker, key, maps.clone()).await, gathered);
         }
         for worker in &workers[2..] {
-            assert_eq!(local_chunks(worker, key, maps.clone()).await, gathered);
+            assert_eq!(local_range(worker, key, maps.clone()).await, gathered);
         }
         all.extend(gathered.concat());
     }
     assert_eq!(all, in_range(file, WHOLE));
     for worker in workers {
         assert_eq!(range_chunks(worker, key, WHOLE).await.concat(), file);
-        assert_eq!(local_chunks(worker, key, WHOLE).await.concat(), file);
+        assert_eq!(local_range(worker, key, WHOLE).await.concat(), file);
     }
 }
 
@@ -119,7 +111,7 @@ async fn a_range_keeps_its_chunks_after_a_restart_with_other_settings_and_after_
         .await
         .unwrap();
     assert_eq!(chunks(&reader, &stream).await, before);
-    assert_eq!(local_chunks(&worker, KEY, 2..6).await, before);
+    assert_eq!(local_range(&worker, KEY, 2..6).await, before);
     assert_eq!(worker.metric("SortedFiles"), 1);
     assert_eq!(chunks(&reader, &stream).await, before);
 }
@@ -185,14 +177,27 @@ async fn part_of_a_chunk_is_served_in_every_way() {
 #[tokio::test]
 async fn a_file_in_memory_is_served_by_range_without_its_disk() {
     let small = ("celeborn.worker.memoryFileStorage.maxFileSize", "10k");
-    let worker = Worker::start(&[IN_MEMORY, small, (MODE, "sort")]);
+    let worker = Worker::start(&[
+        IN_MEMORY,
+        small,
+        (MODE, "sort"),
+        ("croupier.memory.limit", "18m"),
+    ]);
     let file = interleaved(4, 4, 100);
     worker.store(0, 0, &file).await;
     worker.store(0, 1, &interleaved(4, 4, 1000)).await;
 
+    // These push every other index out of the cache.
+    let many = interleaved(100, 170, 0);
+    for partition in 2..7 {
+        worker.store_merged(partition, &many).await;
+        worker.read(&format!("{partition}-0-0"), 0..1).await;
+    }
+
     let _broken = worker
         .disk
-        .fail(Op::Open, "-0-0", ErrorKind::PermissionDenied);
+        .fail(Op::Read, SEGMENTS, ErrorKind::PermissionDenied);
+    assert_eq!(worker.read("0-0-0", WHOLE).await, file);
     assert_eq!(worker.read("0-0-0", 1..3).await, in_range(&file, 1..3));
     let larger = open_request(KEY, "1-0-0", 1..3);
     let opened = worker
@@ -211,7 +216,7 @@ async fn auto_sorts_a_file_that_is_slow_to_gather_and_nobody_waits_for_that() {
     worker.store(0, 0, &file).await;
     let sort = worker.disk.hold(Op::Create, "0-0-0.sorting");
 
-    let slow = worker.disk.hold(Op::Read, "0-0-0.index");
+    let slow = worker.disk.hold(Op::Read, SEGMENTS);
     let seek = async move {
         slow.reached().await;
         // The disk's slowness is the input here.
@@ -232,24 +237,15 @@ async fn auto_sorts_a_file_that_is_slow_to_gather_and_nobody_waits_for_that() {
 #[tokio::test]
 async fn indexes_that_do_not_fit_together_take_turns_in_the_cache() {
     let worker = Worker::start(&[("croupier.memory.limit", "16m"), (MODE, "gather")]);
-    let file = interleaved(100, 200, 0);
-    for partition in 0..3 {
-        let id = format!("{partition}-0");
-        worker.reserve(partition..partition + 1).await;
-        let pusher = worker.pusher().await;
-        for run in file.chunks(1000) {
-            let entries: Vec<_> = run.iter().map(|batch| (id.as_str(), batch)).collect();
-            assert_eq!(push_merged(&pusher, &entries).await.unwrap()[..], [0]);
-        }
-        worker.commit(&[id]).await;
+    let file = interleaved(100, 170, 0);
+    for partition in 0..4 {
+        worker.store_merged(partition, &file).await;
     }
-    for name in ["0-0-0", "1-0-0", "2-0-0", "0-0-0"] {
-        assert_eq!(worker.read(name, 7..8).await, in_range(&file, 7..8));
+    for (partition, loads) in [(0, 1), (1, 2), (0, 2), (2, 3), (3, 4), (1, 5)] {
+        let name = format!("{partition}-0-0");
+        assert_eq!(worker.read(&name, 7..8).await, in_range(&file, 7..8));
+        assert_eq!(worker.metric("IndexCacheMissCount"), loads);
     }
-    assert_eq!(
-        worker.disk.count(Op::Open, "0-0-0.index"),
-        worker.disk.count(Op::Open, "1-0-0.index") + 1
-    );
 }
 
 #[tokio::test]
@@ -266,7 +262,7 @@ async fn large_batches_are_gathered_from_the_page_cache_whole_or_not_at_all() {
         .unwrap();
     let fault = worker
         .disk
-        .fail(Op::Read, "0-0-0", ErrorKind::PermissionDenied);
+        .fail(Op::Read, SEGMENTS, ErrorKind::PermissionDenied);
     assert!(reader.fetch_chunk(stream.stream_id, 0).await.is_err());
     drop(fault);
     assert!(chunks(&reader, &stream).await.concat() == in_range(&file, 2..6));

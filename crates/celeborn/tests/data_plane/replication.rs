@@ -81,9 +81,9 @@ async fn a_replica_whose_disk_fails_is_named_as_the_cause() {
     primary.reserve_pairs(&replica, 0..1).await;
     let _broken = replica
         .disk
-        .fail(Op::Write, "0-0-1", ErrorKind::PermissionDenied);
+        .fail(Op::Write, SEGMENTS, ErrorKind::PermissionDenied);
     primary.push_all(KEY, "0-0", &[batch(0, 0, 10)]).await;
-    replica.until_metric("FlushLocalDataTime", 1).await;
+    replica.until_flushed().await;
     let reply = primary
         .pusher()
         .await

@@ -182,7 +182,7 @@ async fn with_a_disk_away_at_one_start(drivers: [&str; 2], file: &[Batch]) -> Wo
     worker.push_all(KEY, "0-0", file).await;
     worker.commit(&["0-0"]).await;
     let [disk, away] = ["a", "away"].map(|name| worker.dir.path().join(name));
-    assert!(worker.path_of("0-0-0").starts_with(&disk));
+    assert!(worker.path_of("segment-0").starts_with(&disk));
 
     let dir = worker.stop();
     std::fs::rename(&disk, &away).unwrap();
@@ -214,5 +214,5 @@ async fn a_disk_that_comes_back_adds_no_earlier_run_s_files() {
     let worker = with_a_disk_away_at_one_start(["a:1", "a:2"], &file).await;
     assert_eq!(worker.commit(&["0-0"]).await.failed_primary_ids, ["0-0"]);
     assert_eq!(worker.read("0-1-0", WHOLE).await, file[1..]);
-    until("the earlier run is gone", || worker.paths().len() == 3).await;
+    until("the earlier run is gone", || worker.paths().len() == 2).await;
 }

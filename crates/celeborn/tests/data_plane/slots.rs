@@ -38,7 +38,7 @@ async fn a_repeated_reservation_keeps_what_was_pushed_or_committed() {
 async fn what_is_not_served_is_refused_by_name() {
     let worker = Worker::start(&[("croupier.memory.limit", "16m")]);
     let usual = || Worker::reservation(&[worker.location(0)]);
-    let too_many: Vec<_> = (0..5000)
+    let too_many: Vec<_> = (0..50_000)
         .map(|partition| worker.location(partition))
         .collect();
     let requests = [
@@ -122,18 +122,15 @@ async fn a_slot_goes_to_the_directory_that_the_master_chose() {
         let mut location = worker.location(partition);
         location.place.mount_point = disk.mount_point.as_str().into();
         worker.reserve_with(Worker::reservation(&[location])).await;
-        let reply = worker.store(0, partition, &[batch(0, 0, 1)]).await;
+        let reply = worker.store(0, partition, &[batch(7, partition, 1)]).await;
         let info = reply
             .committed_primary_storage_infos
             .into_values()
             .next()
             .unwrap();
         assert_eq!(info.storage_type, 2 - partition);
-        assert!(
-            worker
-                .path_of(&format!("{partition}-0-0"))
-                .starts_with(disk.mount_point)
-        );
+        let places = worker.places_of(&batch(7, partition, 1));
+        assert!(matches!(&places[..], [(path, _)] if path.starts_with(disk.mount_point)));
     }
 }
 
@@ -146,16 +143,15 @@ async fn destroying_removes_open_slots_and_spares_committed_files() {
     worker.store(0, 0, &file).await;
     worker.reserve(1..2).await;
     worker.push_all(KEY, "1-0", &file).await;
-    until("it is on disk", || {
-        worker.file_names().contains(&"1-0-0".to_owned())
-    })
-    .await;
+    worker.until_flushed().await;
 
     let reply: pb::DestroyWorkerSlotsResponse = worker.ask(&destroy(&["0-0", "1-0", "2-0"])).await;
     assert_eq!(reply.failed_primaries, ["0-0"]);
     let reply: pb::DestroyWorkerSlotsResponse = worker.ask(&destroy(&["1-0", "2-0", "x"])).await;
     assert_eq!(reply, pb::DestroyWorkerSlotsResponse::default());
-    assert_eq!(worker.file_names(), ["0-0-0", "0-0-0.index", "commit-0"]);
+    let status = worker.plane.shuffles().remove(0);
+    assert_eq!((status.files, status.bytes), (1, 4 * 1016));
+    assert_eq!(worker.read("0-0-0", WHOLE).await, file);
     worker.store(0, 1, &file[..1]).await;
     assert_eq!(worker.read("1-0-0", WHOLE).await, file[..1]);
 }

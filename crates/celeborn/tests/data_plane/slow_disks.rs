@@ -25,7 +25,7 @@ async fn pushes_pause_while_the_disk_does_and_reads_go_on() {
     let worker = Worker::start(&[SMALL]);
     let (ready, large) = (interleaved(2, 2, 10), interleaved(4, 40, 64_000));
     worker.store(0, 1, &ready).await;
-    let slow = worker.disk.hold(Op::Write, "0-0-0");
+    let slow = worker.disk.hold(Op::Write, SEGMENTS);
     let meanwhile = async {
         until("pushes pause", || worker.metric("PausePushData") > 0).await;
         assert_eq!(worker.read("1-0-0", 0..1).await, in_range(&ready, 0..1));

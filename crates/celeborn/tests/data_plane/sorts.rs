@@ -207,19 +207,31 @@ async fn equal_file_names_in_other_shuffles_are_unrelated() {
 
 #[tokio::test]
 async fn a_slow_index_holds_up_no_other_and_their_number_is_bounded() {
-    let (worker, reader) = worker_with(4, &[("croupier.worker.indexThreads", "2")]).await;
-    let first = worker.disk.hold(Op::Read, "0-0-0.index");
-    let slow = [0..1, 1..2].map(|maps| begin_range(&reader, "0-0-0", maps));
+    // A shuffle for each file, so that each index has a segment to itself.
+    let (worker, reader) = worker_with(1, &[("croupier.worker.indexThreads", "2")]).await;
+    for shuffle in 1..4 {
+        worker.store(shuffle, 0, &file(shuffle)).await;
+    }
+    let request = |shuffle, maps| open_request(&shuffle_key(shuffle).to_string(), "0-0-0", maps);
+    let begin = |shuffle, maps| begin_open(&reader, Form::Single, request(shuffle, maps));
+    let first = worker.disk.hold(Op::Read, &segments_of(0));
+    let slow = [0..1, 1..2].map(|maps| begin(0, maps));
     first.reached().await;
-    assert_eq!(worker.read("1-0-0", 3..5).await, in_range(&file(1), 3..5));
+    assert_eq!(
+        read(&reader, &request(1, 3..5)).await,
+        in_range(&file(1), 3..5)
+    );
 
-    let second = worker.disk.hold(Op::Read, "2-0-0.index");
-    let also_slow = begin_range(&reader, "2-0-0", 0..1);
+    let second = worker.disk.hold(Op::Read, &segments_of(2));
+    let also_slow = begin(2, 0..1);
     second.reached().await;
-    let queued = begin_range(&reader, "3-0-0", 0..1);
+    let queued = begin(3, 0..1);
     worker.until_metric("IndexCacheMissCount", 5).await;
-    assert_eq!(worker.read("1-0-0", 5..9).await, in_range(&file(1), 5..9));
-    assert_eq!(worker.disk.count(Op::Read, "3-0-0.index"), 0);
+    assert_eq!(
+        read(&reader, &request(1, 5..9)).await,
+        in_range(&file(1), 5..9)
+    );
+    assert_eq!(worker.disk.met(Op::Read, &segments_of(3)), 0);
 
     drop(second);
     assert_eq!(
@@ -228,13 +240,12 @@ async fn a_slow_index_holds_up_no_other_and_their_number_is_bounded() {
     );
     assert_eq!(batches_of(&reader, queued).await, in_range(&file(3), 0..1));
     drop(first);
-    for (map, opening) in (0..).zip(slow) {
-        assert_eq!(
-            batches_of(&reader, opening).await,
-            in_range(&file(0), map..map + 1)
-        );
+    let streams = futures_util::future::join_all(slow).await;
+    assert_eq!(worker.disk.met(Op::Read, &segments_of(0)), 1);
+    for (map, stream) in (0..).zip(streams) {
+        let chunks = chunks(&reader, &stream.unwrap().unwrap()).await;
+        assert_eq!(chunks.concat(), in_range(&file(0), map..map + 1));
     }
-    assert_eq!(worker.disk.count(Op::Read, "0-0-0.index"), 1);
 }
 
 /// How many descriptors of this process lead to the path, be it deleted or not.
@@ -294,18 +305,19 @@ async fn a_failed_sort_is_closed_and_cleared_away_before_another_can_start() {
     for opening in [first, meanwhile] {
         assert_says(failure(opening.await.unwrap()), "permission denied");
     }
-    assert_eq!(worker.file_names(), ["0-0-0", "0-0-0.index", "commit-0"]);
+    assert_eq!(worker.file_names(), ["commit-0", "segment-0"]);
     assert_eq!(worker.read("0-0-0", 0..4).await, in_range(&file(0), 0..4));
 }
 
 #[tokio::test]
 async fn a_failed_sort_or_index_fails_all_its_waiters_and_a_retry_succeeds() {
-    for (op, name) in [(Op::Write, "0-0-0.sorting"), (Op::Read, "0-0-0.index")] {
+    for (op, name) in [(Op::Write, "0-0-0.sorting"), (Op::Read, SEGMENTS)] {
         let (worker, reader) = worker_with(1, &[SORT]).await;
         let fault = worker.disk.hold(op, name);
         let open = |form| begin_open(&reader, form, open_request(KEY, "0-0-0", 0..4));
         let waiters = [Form::Single, Form::Legacy].map(open);
         worker.until_metric(WAITERS, 2).await;
+        fault.reached().await;
         fault.fail(PermissionDenied);
         for opening in waiters {
             assert_says(failure(opening.await.unwrap()), "permission denied");
@@ -330,6 +342,7 @@ async fn a_timeout_releases_waiters_and_a_later_open_succeeds_with_no_second_wri
         assert_says(failure(opened), "celeborn.worker.sortPartition.timeout");
         assert_eq!(worker.metric(WAITERS), 0);
     }
+    sort.reached().await;
     drop(sort);
     worker.until_metric("SortedFiles", 1).await;
     assert_eq!(worker.read("0-0-0", 0..4).await, in_range(&file(0), 0..4));
@@ -362,7 +375,10 @@ async fn expiry_releases_only_its_own_waiters_and_its_sort_cannot_disturb_a_succ
     worker.plane.expire(&shuffle_key(0));
     assert_says(failure(doomed.await.unwrap()), "expired");
     assert_eq!(worker.metric(WAITERS), 1);
-    assert!(old.join("0-0-0").exists(), "it was removed under the sort");
+    assert!(
+        old.join("segment-0").exists(),
+        "it was removed under the sort"
+    );
 
     worker.store(0, 0, &file(3)).await;
     assert_eq!(worker.read("0-0-0", 0..4).await, in_range(&file(3), 0..4));
@@ -375,9 +391,10 @@ async fn expiry_releases_only_its_own_waiters_and_its_sort_cannot_disturb_a_succ
 #[tokio::test]
 async fn shutdown_releases_all_waiters_and_later_opens_fail_at_once() {
     let (worker, reader) = worker_with(3, &[SORT]).await;
-    let _sorts = worker.disk.hold(Op::Write, ".sorting");
+    let sorts = worker.disk.hold(Op::Write, ".sorting");
     let parked = ["0-0-0", "1-0-0", "2-0-0"].map(|name| begin_range(&reader, name, 0..4));
     worker.until_metric(WAITERS, 3).await;
+    sorts.reached().await;
     worker.until_metric("SortingFiles", 2).await;
     worker.until_metric("PendingSortTasks", 1).await;
 
@@ -402,6 +419,7 @@ async fn a_waiter_that_hangs_up_is_no_longer_counted_and_the_sort_goes_on() {
     opening.abort();
     drop(reader);
     worker.until_metric(WAITERS, 0).await;
+    sort.reached().await;
     drop(sort);
     worker.until_metric("SortedFiles", 1).await;
 }
@@ -427,6 +445,7 @@ async fn the_blocking_form_shares_the_sort_and_its_failure() {
     let sort = worker.disk.hold(Op::Write, "0-0-0.sorting");
     let (blocked, remote) = (open_blocking(), begin_range(&reader, "0-0-0", 0..4));
     worker.until_metric(WAITERS, 2).await;
+    sort.reached().await;
     drop(sort);
     let stream = blocked.await.unwrap().unwrap();
     assert_eq!(

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use crate::support::*;
 
 const MIB: u64 = 1 << 20;
-const SLOTS: i32 = 300;
+const SLOTS: i32 = 600;
 const TWO_DIRECTORIES: (&str, &str) = ("celeborn.worker.storage.dirs", "DIR/a,DIR/b");
 
 /// Pushes to every slot until all are split, commits each by itself, and reads all back. Returns
@@ -87,5 +87,7 @@ async fn a_capacity_holds_for_small_files_also_after_a_restart() {
     let worker = Worker::start(&settings);
     let (bytes, _) = fill(&worker, 10).await;
     assert!((MIB..=2 * MIB).contains(&bytes), "{bytes}");
-    assert_eq!(worker.restart(&settings).plane.disks()[0].usable_space, 0);
+    // Only what the indexes were promised and did not need is free again.
+    let usable = worker.restart(&settings).plane.disks()[0].usable_space as u64;
+    assert!(usable <= (2 * MIB - bytes).min(MIB / 10), "{usable}");
 }

@@ -81,7 +81,7 @@ async fn a_disk_that_hangs_for_longer_than_clients_wait_splits_pushes_and_keeps_
     let worker = Worker::start(&[QUICK_TO_HANG, EAGER, impatient]);
     let file = interleaved(2, 1, 10);
     worker.reserve(0..1).await;
-    let stall = worker.disk.hold(Op::Write, "0-0-0");
+    let stall = worker.disk.hold(Op::Write, SEGMENTS);
     worker.push_all(KEY, "0-0", &file).await;
     until_hung(&worker).await;
 
@@ -101,8 +101,9 @@ async fn a_long_commit_on_a_slow_disk_is_no_hang() {
     let worker = Worker::start(&[("croupier.disk.hungAfter", "3s"), small_writes, one_thread]);
     let file = interleaved(4, 25, 1024);
     worker.reserve(0..1).await;
-    let held = worker.disk.hold(Op::Write, "0-0-0");
+    let held = worker.disk.hold(Op::Write, SEGMENTS);
     worker.push_all(KEY, "0-0", &file).await;
+    held.reached().await;
     // The input here: the commit takes 5 s, in writes of 50 ms.
     let _slow = worker.disk.delay(Op::Write, "", Duration::from_millis(50));
     let mut commit = Box::pin(worker.commit(&["0-0"]));
@@ -122,7 +123,7 @@ async fn a_large_file_is_synced_in_steps_that_each_show_progress() {
     let worker = Worker::start(&[("celeborn.worker.commitFiles.fsync", "true")]);
     let file = interleaved(2, 9, 1 << 20);
     worker.store(0, 0, &file).await;
-    assert_eq!(worker.disk.count(Op::Sync, "0-0-0"), 5);
+    assert_eq!(worker.disk.count(Op::Sync, "segment-0"), 5);
     assert_eq!(worker.read("0-0-0", WHOLE).await, file);
 }
 

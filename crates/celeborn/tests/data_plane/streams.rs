@@ -83,11 +83,13 @@ async fn only_committed_partition_files_can_be_opened() {
     worker.store(0, 0, &interleaved(2, 2, 10)).await;
     worker.reserve(1..2).await;
     let reader = worker.reader().await;
-    let path = worker.path_of("0-0-0").display().to_string();
+    let path = worker.path_of("segment-0").display().to_string();
     for name in [
         "1-0-0",
         "0-0-1",
         "0-0-0.index",
+        "0-0-0.sorted",
+        "segment-0",
         "commit-0",
         "../lock",
         "./0-0-0",
@@ -115,12 +117,12 @@ async fn an_expired_file_is_not_removed_under_a_fetch() {
         .call(&open_request(KEY, "0-0-0", WHOLE))
         .await
         .unwrap();
-    let opening = worker.disk.hold(Op::Open, "0-0-0");
+    let opening = worker.disk.hold(Op::Open, SEGMENTS);
     let expire = async {
         opening.reached().await;
         worker.plane.expire(&shuffle_key(0));
         worker.store(1, 0, &[]).await;
-        assert!(worker.path_of("0-0-0").exists());
+        assert!(worker.path_of("segment-0").exists());
         drop(opening);
     };
     assert_eq!(tokio::join!(chunks(&reader, &stream), expire).0, [file]);

@@ -1,4 +1,5 @@
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -7,11 +8,19 @@ use std::time::Duration;
 use croupier_disk::{Faults, Op, Space};
 use parking_lot::{Condvar, Mutex};
 
-use super::until;
+use super::{shuffle_key, until};
 
 const BLOCK: u64 = 4096;
+/// In the path of every segment.
+pub const SEGMENTS: &str = "/segment-";
+
+/// In the paths of one shuffle's segments.
+pub fn segments_of(shuffle: i32) -> String {
+    format!("/{}.*{SEGMENTS}", shuffle_key(shuffle))
+}
 
 /// Holds up or fails the operations on paths that contain some text, and notes all operations.
+/// In the text, `*` stands for anything.
 #[derive(Default)]
 pub struct Tampering {
     rules: Mutex<Vec<Arc<Rule>>>,
@@ -31,8 +40,8 @@ struct Rule {
 struct State {
     effect: Effect,
     hits: usize,
-    /// Later operations are not affected.
-    last_hit: usize,
+    /// The numbers of the hits that it acts on.
+    affected: Range<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -43,7 +52,7 @@ enum Effect {
     Pass,
 }
 
-/// In force until it is dropped.
+/// In force until it is dropped. By then it must have met an operation, or its test proves nothing.
 pub struct Fault(Arc<Rule>);
 
 impl Tampering {
@@ -85,6 +94,13 @@ impl Tampering {
         self.seen(op).iter().filter(|seen| *seen == name).count()
     }
 
+    /// How often this operation has met a path that contains the text.
+    pub fn met(&self, op: Op, text: &str) -> usize {
+        let log = self.log.lock();
+        let is_it = |(seen, path): &&(Op, PathBuf)| *seen == op && contains(path, text);
+        log.iter().filter(is_it).count()
+    }
+
     fn add(&self, op: Op, text: &str, effect: Effect) -> Fault {
         let rule = Arc::new(Rule {
             op,
@@ -92,7 +108,7 @@ impl Tampering {
             state: Mutex::new(State {
                 effect,
                 hits: 0,
-                last_hit: usize::MAX,
+                affected: 0..usize::MAX,
             }),
             changed: Condvar::new(),
         });
@@ -104,14 +120,14 @@ impl Tampering {
 impl Faults for Tampering {
     fn before(&self, op: Op, path: &Path) -> io::Result<()> {
         self.log.lock().push((op, path.to_owned()));
-        let (rules, path) = (self.rules.lock().clone(), path.to_string_lossy());
+        let rules = self.rules.lock().clone();
         for rule in rules
             .iter()
-            .filter(|rule| rule.op == op && path.contains(&rule.text))
+            .filter(|rule| rule.op == op && contains(path, &rule.text))
         {
             let mut state = rule.state.lock();
             state.hits += 1;
-            if state.hits > state.last_hit {
+            if !state.affected.contains(&(state.hits - 1)) {
                 continue;
             }
             (rule.changed).wait_while(&mut state, |state| matches!(state.effect, Effect::Hold));
@@ -142,6 +158,12 @@ impl Faults for Tampering {
     }
 }
 
+fn contains(path: &Path, text: &str) -> bool {
+    let path = path.to_string_lossy();
+    let mut parts = text.split('*');
+    (parts.try_fold(&*path, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+}
+
 /// The bytes, in whole blocks, and the inodes of all that lies beneath a directory.
 pub fn usage(directory: &Path) -> (u64, u64) {
     let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
@@ -166,7 +188,13 @@ impl Fault {
     /// Keeps what it holds, and holds nothing more.
     pub fn let_others_pass(&self) {
         let mut state = self.0.state.lock();
-        state.last_hit = state.hits;
+        state.affected.end = state.hits;
+    }
+
+    /// Acts only on the operations of these numbers. None may be under way yet.
+    pub fn only(self, affected: Range<usize>) -> Self {
+        self.0.state.lock().affected = affected;
+        self
     }
 
     /// Fails what it holds, and all that follows.
@@ -183,5 +211,8 @@ impl Fault {
 impl Drop for Fault {
     fn drop(&mut self) {
         self.set(Effect::Pass);
+        let (rule, state) = (&self.0, self.0.state.lock());
+        let was_met = state.hits > state.affected.start || std::thread::panicking();
+        assert!(was_met, "no {:?} has met {:?}", rule.op, rule.text);
     }
 }

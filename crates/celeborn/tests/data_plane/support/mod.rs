@@ -8,10 +8,10 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 pub use batches::{Batch, batch, in_range, interleaved, joined, split};
-pub use disk::{Tampering, usage};
+pub use disk::{SEGMENTS, Tampering, segments_of, usage};
 pub use requests::{
-    APP, KEY, WHOLE, chunks, list, next_frame, open_request, push_header, push_merged, read,
-    shuffle_key,
+    APP, KEY, WHOLE, chunks, list, local_chunks, next_frame, open_request, push_header,
+    push_merged, read, shuffle_key,
 };
 pub use worker::Worker;
 

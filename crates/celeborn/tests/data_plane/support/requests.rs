@@ -52,6 +52,19 @@ pub async fn read(connection: &Connection, request: &pb::OpenStream) -> Vec<Batc
     chunks(connection, &stream).await.concat()
 }
 
+/// Reads as a client on the worker's host does.
+pub async fn local_chunks(
+    connection: &Connection,
+    mut request: pb::OpenStream,
+) -> Result<Vec<Vec<Batch>>, Error> {
+    request.read_local_shuffle = true;
+    let stream: pb::StreamHandler = soon(connection.call(&request)).await?;
+    assert_eq!(stream.chunk_offsets.len(), stream.num_chunks as usize + 1);
+    let file = std::fs::read(stream.full_path).unwrap();
+    let chunk = |ends: &[i64]| split(&file[ends[0] as usize..ends[1] as usize]);
+    Ok(stream.chunk_offsets.windows(2).map(chunk).collect())
+}
+
 pub async fn next_frame(socket: &mut (impl AsyncRead + Unpin)) -> Vec<u8> {
     let mut frame = vec![0; Prefix::LEN];
     socket.read_exact(&mut frame).await.unwrap();

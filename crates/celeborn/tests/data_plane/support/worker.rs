@@ -1,5 +1,6 @@
 use std::net::TcpListener;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +19,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::{
-    APP, Batch, Tampering, next_frame, open_request, push_header, read, shuffle_key, soon, until,
+    APP, Batch, Tampering, next_frame, open_request, push_header, push_merged, read, shuffle_key,
+    soon, until,
 };
 
 const HOST: &str = "127.0.0.1";
@@ -111,16 +113,27 @@ impl Worker {
 
     /// Zeroes the end of a batch wherever it is stored, as if that page had never been written.
     pub fn lose(&self, batch: &Batch) {
-        let mut copies = 0;
-        for path in self.paths() {
-            let mut bytes = std::fs::read(&path).unwrap();
-            if let Some(start) = bytes.windows(batch.0.len()).position(|one| one == batch.0) {
-                bytes[start + batch.0.len() - 8..][..8].fill(0);
-                std::fs::write(path, bytes).unwrap();
-                copies += 1;
-            }
+        let copies = self.places_of(batch);
+        assert!(!copies.is_empty(), "{batch:?} is not on the disk");
+        for (path, start) in copies {
+            let file = std::fs::File::options().write(true).open(path).unwrap();
+            (file.write_all_at(&[0; 8], (start + batch.0.len() - 8) as u64)).unwrap();
         }
-        assert_ne!(copies, 0, "{batch:?} is not on the disk");
+    }
+
+    /// The files that hold a batch, each with its first offset there.
+    pub fn places_of(&self, batch: &Batch) -> Vec<(PathBuf, usize)> {
+        let find = |path: PathBuf| {
+            let bytes = std::fs::read(&path).ok()?;
+            let start = bytes.windows(batch.0.len()).position(|one| one == batch.0);
+            Some((path, start?))
+        };
+        self.paths().into_iter().filter_map(find).collect()
+    }
+
+    /// Waits until every acknowledged batch is written, or has failed to be.
+    pub async fn until_flushed(&self) {
+        self.until_metric("DiskBuffer", 0).await;
     }
 
     /// Waits until the worker has looked at its storage directories anew.
@@ -253,6 +266,17 @@ impl Worker {
         let reply: pb::CommitFilesResponse = self.ask(&commit).await;
         assert_eq!(reply.status, i32::from(Status::Success));
         reply
+    }
+
+    /// As [`store`](Self::store) in shuffle 0, for many small batches.
+    pub async fn store_merged(&self, partition: i32, batches: &[Batch]) {
+        self.reserve(partition..partition + 1).await;
+        let (id, pusher) = (format!("{partition}-0"), self.pusher().await);
+        for run in batches.chunks(1000) {
+            let entries = Vec::from_iter(run.iter().map(|batch| (&*id, batch)));
+            assert_eq!(push_merged(&pusher, &entries).await.unwrap()[..], [0]);
+        }
+        assert_eq!(self.commit(&[&id]).await.committed_primary_ids, [id]);
     }
 
     /// Reads a file of shuffle 0.
