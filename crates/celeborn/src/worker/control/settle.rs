@@ -6,7 +6,9 @@ use crate::worker::error::RequestError;
 use crate::worker::fetch::Reader;
 use crate::worker::files::Slot;
 use crate::worker::shuffles::Shuffle;
-use crate::worker::storage::{Commit, FileName, Paid, Sealed, Writer, seal};
+use crate::worker::storage::{
+    Commit, FileName, InMemory, Index, Layout, Paid, Sealed, Writer, seal,
+};
 
 /// The `writers` share a spool, and there is one at least.
 pub async fn settle(reader: &Reader, shuffle: &Shuffle, writers: Vec<Arc<Writer>>) {
@@ -71,16 +73,27 @@ async fn keep_in_memory(
 ) -> Result<(), RequestError> {
     let partition = reader.indexes.partition(commit, name).await?;
     let (size, memory) = (partition.size(), &reader.parts.context.memory.files);
-    let Some(lease) = memory.try_reserve(size as usize + 256) else {
+    let of_index = Index::bytes_for(partition.batches, partition.extents) + partition.bytes();
+    let Some(lease) = memory.try_reserve(size as usize + of_index + 512) else {
         return Ok(());
     };
     reader.verified(&partition).await?;
-    let all = partition.original((**reader.indexes.extents(&partition).await?).clone());
     let read = commit.directory.run(move |io| {
-        let mut bytes = Vec::new();
-        let read = all.read(io, 0..size, false, &mut bytes);
-        read.map(|_| Paid::new(bytes, Some(lease)))
+        let (index, mut bytes) = (partition.load_index(io)?, Vec::new());
+        (partition.original(index.extents.clone())).read(io, 0..size, false, &mut bytes)?;
+        let layout = Layout {
+            chunk_ends: partition.chunk_ends.to_vec(),
+            batches: partition.batches,
+            extents: partition.extents,
+            range_chunk_size: partition.range_chunk_size,
+            ..Layout::default()
+        };
+        std::io::Result::Ok(InMemory {
+            layout,
+            index: Paid::new(index, None).into(),
+            content: Paid::new(bytes, Some(lease)),
+        })
     });
-    commit.keep_in_memory(name, read.await??.into());
+    commit.keep_in_memory(name, read.await??);
     Ok(())
 }

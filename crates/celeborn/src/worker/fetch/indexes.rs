@@ -79,6 +79,8 @@ impl Indexes {
     ) -> Result<Arc<Partition>, RequestError> {
         if commit.empty.contains(name) {
             return Ok(Partition::new(commit, name, &Layout::default()));
+        } else if let Some(file) = commit.in_memory(name) {
+            return Ok(Partition::new(commit, name, &file.layout));
         }
         let page = self.page(commit, name).await?;
         Ok(Partition::new(commit, name, page.find(name)?))
@@ -119,7 +121,10 @@ impl Indexes {
     }
 
     pub fn cached_batches(&self, partition: &Partition) -> Option<Arc<Paid<Index>>> {
-        self.cached(Key::of_file(partition, Kind::Batches))
+        match &partition.in_memory {
+            Some(file) => Some(file.index.clone()),
+            None => self.cached(Key::of_file(partition, Kind::Batches)),
+        }
     }
 
     fn cached<T: Any + Send + Sync>(&self, key: Key) -> Option<Arc<Paid<T>>> {

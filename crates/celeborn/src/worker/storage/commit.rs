@@ -9,10 +9,17 @@ use foldhash::HashMap;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use prost::Message;
 
-use super::{CommitRecord, Directory, FileName, Layout, Names, Page, PagePlace, Paid, format1};
+use super::{
+    CommitRecord, Directory, FileName, Index, Layout, Names, Page, PagePlace, Paid, format1,
+};
 
-/// A file's batches, kept in memory too.
-pub type InMemory = Arc<Paid<Vec<u8>>>;
+/// All that it takes to serve a file without its disk.
+pub struct InMemory {
+    /// Without its notes and its maps.
+    pub layout: Layout,
+    pub index: Arc<Paid<Index>>,
+    pub content: Paid<Vec<u8>>,
+}
 
 pub struct Commit {
     pub directory: Arc<Directory>,
@@ -39,7 +46,7 @@ struct State {
     /// What holds until the volume's next outage, which can lose what was not synced.
     recent: Recent,
     damaged: Names,
-    in_memory: HashMap<FileName, InMemory>,
+    in_memory: HashMap<FileName, Arc<InMemory>>,
 }
 
 #[derive(Default)]
@@ -159,12 +166,12 @@ impl Commit {
         }
     }
 
-    pub fn in_memory(&self, name: FileName) -> Option<InMemory> {
+    pub fn in_memory(&self, name: FileName) -> Option<Arc<InMemory>> {
         self.state.lock().in_memory.get(&name).cloned()
     }
 
-    pub fn keep_in_memory(&self, name: FileName, content: InMemory) {
-        self.state.lock().in_memory.insert(name, content);
+    pub fn keep_in_memory(&self, name: FileName, file: InMemory) {
+        self.state.lock().in_memory.insert(name, file.into());
     }
 
     fn recent(&self) -> MappedMutexGuard<'_, Recent> {

@@ -31,7 +31,7 @@ use space::{FileSystem, Room};
 use volume::Limit;
 
 pub(super) use batch::BatchHeader;
-pub(super) use commit::{Commit, Order};
+pub(super) use commit::{Commit, InMemory, Order};
 pub(super) use copy::Copying;
 pub(super) use directory::Directory;
 pub(super) use index::{Cut, Index};

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use croupier_disk::Io;
 use croupier_storage::{ExtentMap, Notes, Scattered, Segments};
 
-use super::commit::InMemory;
 use super::index::Entry;
-use super::{Commit, Directory, FileName, Index, Layout, LoneFile, Order, format1};
+use super::{Commit, Directory, FileName, InMemory, Index, Layout, LoneFile, Order, format1};
 
 pub struct Partition {
     pub commit: Arc<Commit>,
@@ -18,7 +17,7 @@ pub struct Partition {
     pub batches: u32,
     pub extents: u32,
     pub range_chunk_size: u64,
-    in_memory: Option<InMemory>,
+    pub in_memory: Option<Arc<InMemory>>,
 }
 
 impl Partition {
@@ -57,7 +56,7 @@ impl Partition {
 
     /// Its batches, if they are in memory too.
     pub fn content(&self) -> Option<&[u8]> {
-        self.in_memory.as_ref().map(|content| &content[..])
+        self.in_memory.as_ref().map(|file| &file.content[..])
     }
 
     /// The bytes at these `extents` of the original.
