@@ -63,24 +63,32 @@ async fn version_1_of_serve_has_its_executors_its_secret_and_its_merge() {
 }
 
 /// The rows of the stored partition's one batch, from the maps below `end_index`.
-async fn stored_rows(worker: &Service, end_index: i32) -> Result<Vec<u8>, Error> {
+async fn stored_rows(worker: &Service, end_index: i32, is_local: bool) -> Result<Vec<u8>, Error> {
     let worker = Connection::open("127.0.0.1", worker.address("fetch").port()).await?;
     let open = pb::OpenStream {
         shuffle_key: "app-0".into(),
         file_name: "0-0-0".into(),
         end_index,
+        read_local_shuffle: is_local,
         ..Default::default()
     };
     let stream: pb::StreamHandler = worker.call(&open).await?;
-    Ok(worker.fetch_chunk(stream.stream_id, 0).await?.body[16..].to_vec())
+    Ok(match is_local {
+        true => std::fs::read(stream.full_path).unwrap()[16..].to_vec(),
+        false => worker.fetch_chunk(stream.stream_id, 0).await?.body[16..].to_vec(),
+    })
 }
 
 async fn assert_has_its_identity_and_its_file(worker: &Service, fetch_port: u16) {
     assert_eq!(worker.address("fetch").port(), fetch_port);
-    for end_index in [i32::MAX, 1] {
-        let rows = stored_rows(worker, end_index).await.unwrap();
-        assert_eq!(rows, "app-0".repeat(100).as_bytes());
+    // A local reader has the file sorted, and the last reader gets that copy.
+    for is_local in [false, true, false] {
+        for end_index in [i32::MAX, 1] {
+            let rows = stored_rows(worker, end_index, is_local).await.unwrap();
+            assert_eq!(rows, "app-0".repeat(100).as_bytes());
+        }
     }
+    assert_eq!(worker.metric("SortedFiles"), 1);
 }
 
 #[tokio::test]
@@ -94,8 +102,10 @@ async fn version_1_of_a_worker_and_its_master_has_its_identity_and_its_file() {
     let file = node.path("state/data/croupier-worker/app-0.1798279784568368/0-0-0");
     std::fs::write(file, [0; 516]).unwrap();
     let service = Service::start(&mut node.remote("worker"));
-    let error = stored_rows(&service, i32::MAX).await.unwrap_err();
-    assert!(error.to_string().contains("fails its checksum"), "{error}");
+    for is_local in [false, true] {
+        let error = stored_rows(&service, i32::MAX, is_local).await.unwrap_err();
+        assert!(error.to_string().contains("fails its checksum"), "{error}");
+    }
 }
 
 #[tokio::test]
