@@ -16,7 +16,7 @@ pub(crate) struct Background {
 impl Background {
     pub(crate) fn start(name: &str) -> io::Result<Self> {
         let (stop, stopped) = oneshot::channel();
-        let runtime = (Builder::new_current_thread().enable_time())
+        let runtime = (Builder::new_current_thread().enable_all())
             .thread_name(format!("{name}-poll"))
             .build()?;
         let background = Self {

@@ -69,6 +69,7 @@ mod background;
 mod blocks;
 mod budget;
 pub mod client;
+mod driver;
 mod error;
 mod handler;
 mod handover;

@@ -14,7 +14,7 @@ use crate::boot_id;
 const MAX_COMMAND_LINE_BYTES: u64 = 1 << 20;
 
 /// Tells a process from every other, also from one that gets its number later.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ProcessId {
     /// The machine's [boot id](boot_id).
     pub boot_id: u128,
@@ -67,6 +67,17 @@ impl ProcessId {
         }
     }
 
+    /// Its parent, if that runs the program of this name. Blocks.
+    pub fn parent_named(&self, name: &str) -> Option<Self> {
+        let own = Status::of(self.number).filter(|own| own.start_ticks == self.start_ticks)?;
+        let parent = Status::of(own.parent).filter(|parent| parent.name == name)?;
+        Some(Self {
+            number: own.parent,
+            start_ticks: parent.start_ticks,
+            ..*self
+        })
+    }
+
     /// Whether it had started by then, to within a clock tick.
     pub fn had_started(&self, by: Instant) -> bool {
         let started =
@@ -79,6 +90,7 @@ impl ProcessId {
 struct Status {
     name: String,
     has_exited: bool,
+    parent: u32,
     start_ticks: u64,
 }
 
@@ -91,7 +103,8 @@ impl Status {
         Some(Self {
             name: name.to_owned(),
             has_exited: matches!(fields.next()?, "Z" | "X"),
-            start_ticks: fields.nth(18)?.parse().ok()?,
+            parent: fields.next()?.parse().ok()?,
+            start_ticks: fields.nth(17)?.parse().ok()?,
         })
     }
 }

@@ -1,55 +1,7 @@
 //! What the daemon learns from executors' processes, with no web UI configured.
 
-use std::os::unix::fs::symlink;
-use std::process::{Child, Stdio};
-
-use crate::support::{Executor, Node, Service, eventually};
-
-const SETTINGS: &[&str] = &["croupier.cleanup.interval=20ms", "croupier.log.level=debug"];
-const STANDALONE: &[&str] = &["--worker-url", "spark://Worker@host:1"];
-
-/// A process with the name and the arguments of an executor's JVM. It is killed on drop.
-struct Jvm(Child);
-
-impl Jvm {
-    fn start(node: &Node, executor: &Executor, driver: &str, options: &[&str]) -> Self {
-        let java = node.path("java");
-        if !java.exists() {
-            symlink("/bin/sh", &java).unwrap();
-        }
-        let mut command = node.isolated(java.to_str().unwrap());
-        command.args(["-c", "read -r line", "CoarseGrainedExecutorBackend"]);
-        command.args(["--driver-url", driver, "--executor-id", &executor.exec_id]);
-        command.args(["--app-id", &executor.app_id]).args(options);
-        let jvm = Self(command.stdin(Stdio::piped()).spawn().unwrap());
-        eventually("it has its arguments", || {
-            !std::fs::read(format!("/proc/{}/cmdline", jvm.0.id()))
-                .unwrap()
-                .is_empty()
-        });
-        jvm
-    }
-
-    fn registered(self, service: &mut Service, executor: &Executor) -> Self {
-        service.connect().register(executor);
-        service
-            .process
-            .wait_for(&format!("is process {}", self.0.id()));
-        self
-    }
-}
-
-impl Drop for Jvm {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-/// Other tests' processes are on the same machine.
-fn unique_id() -> String {
-    format!("app-{}", fastrand::u64(..))
-}
+use crate::support::standalone::{Driver, Jvm, SETTINGS, STANDALONE, unique_id};
+use crate::support::{Executor, Node, eventually};
 
 #[test]
 fn a_standalone_executors_spills_go_when_its_process_ends_also_while_the_daemon_is_down() {
@@ -103,12 +55,15 @@ fn a_yarn_executor_without_output_is_forgotten_and_its_files_are_left_to_yarn() 
 #[test]
 fn a_second_run_under_one_id_is_refused_while_the_first_goes_on_and_then_reads_its_own_rows() {
     let (node, app_id) = (Node::new(), unique_id());
-    let mut service = node.start(SETTINGS);
+    // So that it is the registration that removes the first run.
+    let mut service = node.start(&[SETTINGS, &["croupier.cleanup.interval=1h"]].concat());
     let [old, colleague] = ["0", "1"].map(|exec_id| node.executor(&app_id, exec_id));
     let old_file = old.write_map(0, &[b"first"]);
+    let mut driver = Driver::new();
     let jvms = [&old, &colleague].map(|executor| {
-        Jvm::start(&node, executor, "first", STANDALONE).registered(&mut service, executor)
+        Jvm::start(&node, executor, &driver.url(), STANDALONE).with_driver(&mut service, executor)
     });
+    driver.end();
     let new = Executor::under(&node.path("local/later"), &app_id, "0");
     new.write_map(0, &[b"second"]);
     // A dead executor's output is needed for as long as its run goes on.

@@ -8,6 +8,8 @@ mod descriptors;
 mod directories;
 mod doctor;
 #[cfg(target_os = "linux")]
+mod drivers;
+#[cfg(target_os = "linux")]
 mod executor_processes;
 mod http;
 mod import;

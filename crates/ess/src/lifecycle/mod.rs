@@ -4,6 +4,7 @@
 //! proof. They share a thread, and none waits for another.
 
 mod directories;
+mod drivers;
 mod executors;
 mod masters;
 mod options;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 use croupier_base::metrics::{Counter, Metric};
 
 use self::directories::DirectoryWatcher;
+use self::drivers::DriverWatcher;
 use self::executors::ExecutorWatcher;
 use self::masters::MasterWatcher;
 pub use self::options::{CLEANUP_INTERVAL, Options, declarations};
@@ -64,18 +66,24 @@ trait Watcher: Send + 'static {
 #[derive(Clone, Default)]
 pub struct Counters {
     without_directories: Counter,
+    without_driver: Counter,
     finished_at_master: Counter,
     finished_at_worker: Counter,
     poll_failures: Counter,
 }
 
 impl Counters {
-    pub fn metrics(&self) -> [Metric; 4] {
+    pub fn metrics(&self) -> [Metric; 5] {
         [
             Metric::counter(
                 "applicationsWithoutDirectories",
                 "Applications removed because all their directories were gone.",
                 &self.without_directories,
+            ),
+            Metric::counter(
+                "applicationsWithoutDriver",
+                "Applications removed because their Worker was gone and their driver no longer listened.",
+                &self.without_driver,
             ),
             Metric::counter(
                 "applicationsFinishedAtMaster",
@@ -114,6 +122,11 @@ impl Watchers {
         if let Some(Background { runtime, .. }) = &background {
             runtime.spawn(processes::find(registry.clone()));
             runtime.spawn(watch(
+                DriverWatcher::new(options, counters, registry.clone()),
+                applications.clone(),
+                interval,
+            ));
+            runtime.spawn(watch(
                 ExecutorWatcher::new(options, registry),
                 applications.clone(),
                 interval,
@@ -144,7 +157,7 @@ impl Watchers {
         self.background.iter().for_each(Background::stop);
     }
 
-    pub fn metrics(&self) -> [Metric; 4] {
+    pub fn metrics(&self) -> [Metric; 5] {
         self.counters.metrics()
     }
 }

@@ -16,7 +16,7 @@ pub const CLEANUP_INTERVAL: Setting<Duration> = Setting::seconds(
 const DELETE_FILES: Setting<bool> = Setting::flag(
     "croupier.cleanup.deleteFiles",
     "true",
-    "Delete the shuffle files of applications that a Master reports finished.",
+    "Delete the shuffle files of standalone applications that have ended.",
 );
 const MASTERS: Setting<Vec<Uri>> = Setting::new(
     "croupier.standalone.masterUrls",

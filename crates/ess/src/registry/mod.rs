@@ -26,7 +26,7 @@ use self::claims::Claims;
 pub(crate) use self::deletions::{Deletions, FirstAttempt, Target};
 pub(crate) use self::dirs::{HashedDirs, Place};
 pub(crate) use self::executor::{Executor, Life, Stage};
-pub(crate) use self::process::Process;
+pub(crate) use self::process::{Claimant, Ids, Process};
 pub use self::record::stored_registration;
 use crate::Error;
 use crate::protocol::{ExecutorInfo, RegisterExecutor};
@@ -39,7 +39,7 @@ const MAX_QUEUED_FOR_CHECK: usize = 1024;
 
 pub(crate) struct Registry {
     pub(crate) disks: Arc<Disks>,
-    /// Told of each registration.
+    /// Told of each registration, and whenever else processes are to be looked for.
     pub(crate) arrivals: Notify,
     deletions: Arc<Deletions>,
     store: Arc<Store>,

@@ -1,5 +1,7 @@
 //! A registration as the state store has it. docs/state.md describes the format.
 
+use std::net::SocketAddr;
+
 use bytes::{Buf, BufMut};
 use croupier_sys::ProcessId;
 
@@ -39,6 +41,12 @@ pub(super) fn value(info: &ExecutorInfo, marks: &[u64], life: &Life) -> Vec<u8> 
         value.put_u64_le(process.id.start_ticks);
         value.put_u32_le(process.driver);
         value.put_u8(process.is_standalone.into());
+        value.put_u32_le(process.worker.map_or(0, |worker| worker.number));
+        value.put_u64_le(process.worker.map_or(0, |worker| worker.start_ticks));
+        let address = process.driver_address.map(|address| address.to_string());
+        let address = address.unwrap_or_default();
+        value.put_u8(address.len() as u8);
+        value.put_slice(address.as_bytes());
     }
     value
 }
@@ -80,16 +88,33 @@ pub(super) fn parse(key: &[u8], mut value: &[u8]) -> Option<(RegisterExecutor, V
 }
 
 fn parse_process(mut value: &[u8]) -> Option<Process> {
+    let id = ProcessId {
+        boot_id: value.try_get_u128_le().ok()?,
+        namespace: value.try_get_u64_le().ok()?,
+        number: value.try_get_u32_le().ok()?,
+        start_ticks: value.try_get_u64_le().ok()?,
+    };
     Some(Process {
-        id: ProcessId {
-            boot_id: value.try_get_u128_le().ok()?,
-            namespace: value.try_get_u64_le().ok()?,
-            number: value.try_get_u32_le().ok()?,
-            start_ticks: value.try_get_u64_le().ok()?,
-        },
+        id,
         driver: value.try_get_u32_le().ok()?,
         is_standalone: value.try_get_u8().ok()? == 1,
+        worker: parse_worker(&mut value, id),
+        driver_address: parse_address(value),
     })
+}
+
+fn parse_worker(value: &mut &[u8], child: ProcessId) -> Option<ProcessId> {
+    let worker = ProcessId {
+        number: value.try_get_u32_le().ok()?,
+        start_ticks: value.try_get_u64_le().ok()?,
+        ..child
+    };
+    (worker.number != 0).then_some(worker)
+}
+
+fn parse_address(mut value: &[u8]) -> Option<SocketAddr> {
+    let length = value.try_get_u8().ok()?.into();
+    str::from_utf8(value.get(..length)?).ok()?.parse().ok()
 }
 
 /// The registration in a record of the state, if it holds one.

@@ -4,14 +4,22 @@
 //! reducers the newcomer's rows. YARN is exempt: there it is a new attempt that repeats ids.
 
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use croupier_disk::Tenant;
+use tokio::time::timeout;
 
 use crate::Error;
+use crate::driver::{self, Answer};
 use crate::protocol::{Names, RegisterExecutor};
-use crate::registry::{Process, Stage};
+use crate::registry::{Claimant, Executor, Process, Registry, Stage};
 use crate::service::Service;
 
 /// Starts the name of the directory that a Worker makes for an application's id.
 const APPLICATION_DIR: &str = "executor-";
+/// For the driver, and again for the disks. Spark waits 5 s, of which the state may take 3.
+const PATIENCE: Duration = Duration::from_millis(750);
 
 /// What this machine's processes say about an executor that is to be replaced.
 #[derive(Default)]
@@ -31,13 +39,23 @@ impl Service {
         else {
             return Ok(());
         };
-        let seen = match previous.life().process {
-            Some(process) if process.is_standalone => self.look_for(ids, *process).await?,
-            _ => Sighting::default(),
+        let process = previous.life().process.filter(|old| old.is_standalone);
+        let seen = match &process {
+            Some(process) => self.look_for(ids, **process).await?,
+            None if application_dirs(&previous.local_dirs).next().is_none() => return Ok(()),
+            None => Sighting::default(),
         };
-        let may_go_on = seen.run_goes_on
-            || share_application_dir(&previous.local_dirs, &message.info.local_dirs);
-        if may_go_on && !(seen.has_ended && seen.has_same_driver) {
+        let (old, new) = (&previous.local_dirs, &message.info.local_dirs);
+        let may_replace = if seen.has_ended && seen.has_same_driver {
+            true
+        } else if seen.run_goes_on || share_application_dir(old, new) {
+            false
+        } else {
+            let (registry, tenant) = (self.registry.clone(), Tenant::named(app_id));
+            let asked = run_has_ended(registry, tenant, previous.clone(), share_worker(old, new));
+            (self.background.runtime.spawn(asked).await).map_err(Error::busy)?
+        };
+        if !may_replace {
             return Err(Error::BadArgument(format!(
                 "another run with the id {app_id} has not ended on this host, and its executor \
                  {exec_id} is registered: give each run an id of its own"
@@ -60,16 +78,44 @@ impl Service {
         let asked = self.background.runtime.spawn_blocking(move || Sighting {
             has_ended: earlier.id.is_running() == Some(false),
             run_goes_on: run.iter().any(|one| one.id.is_running() == Some(true)),
-            has_same_driver: (Process::all().into_iter())
-                .any(|(claimed, newcomer)| claimed == ids && newcomer.driver == earlier.driver),
+            has_same_driver: (Claimant::all().into_iter())
+                .any(|(claimed, new)| claimed == ids && new.process.driver == earlier.driver),
         });
         asked.await.map_err(Error::busy)
+    }
+}
+
+/// True only with proof: from its driver if that answers, or else from its own Worker, since one
+/// that has restarted, or a second one, knows nothing of the run.
+async fn run_has_ended(
+    registry: Arc<Registry>,
+    tenant: Tenant,
+    earlier: Arc<Executor>,
+    has_same_worker: bool,
+) -> bool {
+    let answer = match earlier.life().process.and_then(|old| old.driver_address) {
+        Some(address) => driver::ask(address, PATIENCE).await,
+        None => Answer::Silent,
+    };
+    match answer {
+        Answer::Listening => false,
+        Answer::Refusing => true,
+        Answer::Silent if has_same_worker => true,
+        Answer::Silent => {
+            let are_gone = earlier.directories_are_gone(&registry.disks, tenant);
+            timeout(PATIENCE, are_gone).await == Ok(true)
+        }
     }
 }
 
 /// A Worker gives an id a new directory once it has seen the application end, and not before.
 fn share_application_dir(one: &Names, other: &Names) -> bool {
     application_dirs(one).any(|dir| application_dirs(other).any(|same| same == dir))
+}
+
+/// Each Worker's process makes those in a directory of its own.
+fn share_worker(one: &Names, other: &Names) -> bool {
+    application_dirs(one).any(|dir| application_dirs(other).any(|new| new.parent() == dir.parent()))
 }
 
 fn application_dirs(local_dirs: &Names) -> impl Iterator<Item = &Path> {

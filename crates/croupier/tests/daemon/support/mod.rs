@@ -3,6 +3,8 @@
 mod node;
 mod process;
 mod service;
+#[cfg(target_os = "linux")]
+pub mod standalone;
 mod web_ui;
 mod wire;
 
