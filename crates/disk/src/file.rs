@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
 
 use rustix::io::{pwritev, retry_on_intr};
 
@@ -33,6 +34,11 @@ impl Identity {
             size: metadata.len(),
             modified_nanos: seconds_as_nanos.wrapping_add(metadata.mtime_nsec()),
         }
+    }
+
+    /// When it was last written.
+    pub fn modified(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.modified_nanos.max(0) as u64)
     }
 }
 

@@ -13,7 +13,7 @@ mod pipe;
 mod process;
 mod transfer;
 
-pub use boot::boot_id;
+pub use boot::{boot_id, boot_time};
 pub use filesystem::{
     advise_random, advise_will_need, filesystem_id, is_in_memory, is_rotational, write_back, xfs_id,
 };

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
-use crate::boot_id;
+use crate::boot::{boot_id, since_boot};
 
 /// Room for a long class path.
 const MAX_COMMAND_LINE_BYTES: u64 = 1 << 20;
@@ -111,22 +111,6 @@ impl Status {
 
 fn own_namespace() -> Option<u64> {
     Some(fs::metadata("/proc/self/ns/pid").ok()?.ino())
-}
-
-#[cfg(target_os = "linux")]
-fn since_boot() -> Option<Duration> {
-    let mut now = std::mem::MaybeUninit::uninit();
-    // SAFETY: the call writes one `timespec`, which is read only if it has succeeded.
-    let now = unsafe {
-        (libc::clock_gettime(libc::CLOCK_BOOTTIME, now.as_mut_ptr()) == 0)
-            .then(|| now.assume_init())
-    }?;
-    Some(Duration::new(now.tv_sec as u64, now.tv_nsec as u32))
-}
-
-#[cfg(not(target_os = "linux"))]
-fn since_boot() -> Option<Duration> {
-    None
 }
 
 #[cfg(all(test, target_os = "linux"))]

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crc_fast::{CrcAlgorithm, Digest};
 use croupier_disk::{Identity, Io, OpenFile};
+use roaring::RoaringBitmap;
 
 use super::index;
 use crate::Error;
@@ -63,7 +64,11 @@ impl MergedFiles {
         dirs: &HashedDirs,
         has_sums: bool,
     ) -> Result<(u64, Option<u32>), Error> {
-        let chunks = index::offset_count(&self.open(io, dirs, "index")?)? - 1;
+        let file = self.open(io, dirs, "index")?;
+        if !has_sums {
+            check_age(file.identity())?;
+        }
+        let chunks = index::offset_count(&file)? - 1;
         let checksum = has_sums.then(|| self.checksum(io, dirs, chunks, 0));
         Ok((chunks, checksum.transpose()?))
     }
@@ -78,10 +83,25 @@ impl MergedFiles {
         has_sums: bool,
     ) -> Result<(Range<u64>, Option<u32>), Error> {
         let file = self.open(io, dirs, "index")?;
+        if !has_sums {
+            check_age(file.identity()).and(check_age(data))?;
+        }
         let range = index::read_range(io, &file, data, chunk_id.into()..i64::from(chunk_id) + 1)?;
         let chunks = index::offset_count(&file)? - 1;
         let checksum = has_sums.then(|| self.checksum(io, dirs, chunks, 1 + chunk_id as u64));
         Ok((range, checksum.transpose()?))
+    }
+
+    /// Checks a meta file that has no checksum.
+    pub(crate) fn check_meta(file: Identity, mut bitmaps: &[u8], chunks: i32) -> Result<(), Error> {
+        check_age(file)?;
+        let has_all = (0..chunks).all(|_| RoaringBitmap::deserialize_from(&mut bitmaps).is_ok());
+        match has_all && bitmaps.is_empty() {
+            true => Ok(()),
+            false => Err(Error::inconsistent(
+                "the merged meta file does not match the index",
+            )),
+        }
     }
 
     fn checksum(
@@ -105,6 +125,17 @@ impl MergedFiles {
                 "the checksum file does not match the merged index",
             )),
         }
+    }
+}
+
+/// Spark's service neither syncs its files nor keeps checksums, so nothing would show what a power
+/// cut has done to them.
+fn check_age(file: Identity) -> Result<(), Error> {
+    match croupier_sys::boot_time() {
+        Some(boot) if boot <= file.modified() => Ok(()),
+        _ => Err(Error::inconsistent(
+            "the merged files are from before a reboot, and have no checksums",
+        )),
     }
 }
 

@@ -31,7 +31,7 @@ pub(super) struct Attempt {
     pub(super) paths: Names,
     pub(super) files: Arc<Files>,
     pub(super) shared: Arc<Shared>,
-    /// Whether some of its files are from before a reboot, and not yet verified or deleted.
+    /// Whether some of its files are from before a reboot or an import, and not yet verified or deleted.
     pub(super) is_in_doubt: AtomicBool,
     pub(super) is_stored: bool,
     /// `None` once it has ended. Held across each commit, so that the store sees the same order.

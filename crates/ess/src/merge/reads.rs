@@ -32,7 +32,7 @@ impl Merges {
         let attempt = self.attempt(app_id)?;
         if attempt.is_in_doubt.load(SeqCst) {
             return Err(Error::inconsistent(
-                "the merged files have not been checked since a reboot",
+                "the merged files have not been checked since a reboot or an import",
             ));
         }
         Ok(attempt.paths.clone())
@@ -81,6 +81,9 @@ impl Attempt {
                 return Err(Error::Io(std::io::Error::other(cause)));
             }
             (file.read(io, 0..size, &mut bitmaps)).map_err(Error::reading("merged files"))?;
+            if !has_sums {
+                MergedFiles::check_meta(file.identity(), &bitmaps, chunks)?;
+            }
             if checksum.is_some_and(|sum| sum != crc32c::crc32c(&bitmaps)) {
                 return Err(Error::inconsistent(
                     "the merged meta file fails its checksum",

@@ -50,12 +50,14 @@ impl Merges {
                     let is_of_this_boot = boot_id.is_some() && boot_id == shared.boot_id();
                     let (reached, is_in_doubt) = match reached {
                         Reached::Adopted if boot_id.is_none() => {
+                            in_doubt.entry(app_id.to_owned()).or_default();
                             return attempt.adopt(shuffle_id, merge_id, &mut repairs);
                         }
                         // It has no checksums to be verified by.
                         Reached::Adopted if !is_of_this_boot => {
                             (Reached::Finalized(RoaringBitmap::new()), true)
                         }
+                        Reached::Adopted => (reached, true),
                         Reached::Finalized(ref reported) if !reported.is_empty() => {
                             (reached, !is_of_this_boot)
                         }

@@ -1,6 +1,7 @@
 //! A power cut can damage merged files, which reducers on the same host open by themselves.
 
 use std::fs;
+use std::time::SystemTime;
 
 use croupier_disk::Op;
 
@@ -74,15 +75,62 @@ fn a_disk_that_is_away_at_the_start_cannot_bring_damage_back() {
     assert!(!job.has_files(0));
 }
 
+/// Imports a merge of Spark's service with this many partitions, each of one chunk.
+fn import(node: &Node, partitions: i32) -> Job {
+    let job = Job::register(node, 1, &[0, 1]);
+    let mut meta = Vec::new();
+    (roaring::RoaringBitmap::from([3]).serialize_into(&mut meta)).unwrap();
+    for reduce in 0..partitions {
+        let index = [0_u64, 100].map(u64::to_be_bytes).concat();
+        fs::write(job.file(reduce, "data"), job.block(3, reduce, 100)).unwrap();
+        fs::write(job.file(reduce, "index"), index).unwrap();
+        fs::write(job.file(reduce, "meta"), &meta).unwrap();
+    }
+    let dirs = Vec::from_iter(job.dirs.iter().map(|dir| dir.to_str().unwrap().to_owned()));
+    wait(node.handler.adopt_merges("app", 1, &dirs, 4, &[(0, 0)])).unwrap();
+    job
+}
+
+#[test]
+fn what_was_damaged_before_an_import_is_never_read() {
+    let damages: [fn(&fs::File); 3] = [
+        |file| file.set_len(0).unwrap(),
+        |file| file.set_len(file.metadata().unwrap().len() - 8).unwrap(),
+        // From before the last boot, so it may have holes.
+        |file| file.set_modified(SystemTime::UNIX_EPOCH).unwrap(),
+    ];
+    let suffixes = ["data", "index", "meta"].into_iter();
+    let cases = Vec::from_iter(suffixes.flat_map(|suffix| damages.map(|how| (suffix, how))));
+    let (node, whole) = (Node::start(&[]), cases.len() as i32);
+    let job = import(&node, whole + 1);
+    let host = node.stop();
+    for (reduce, (suffix, damage)) in (0..).zip(cases) {
+        damage(
+            &fs::File::options()
+                .write(true)
+                .open(job.file(reduce, suffix))
+                .unwrap(),
+        );
+    }
+    let deleting = host.faults.hang(Op::Unlink, &job.file(0, "index"));
+    let node = host.start();
+    deleting.wait_until_caught(1);
+    assert!(!job.is_open_to_local_reducers(&node));
+    drop(deleting);
+
+    until(|| job.is_open_to_local_reducers(&node));
+    assert!((0..whole).all(|reduce| !job.has_files(reduce)));
+    assert!(job.has_files(whole) && job.is_readable(&node, whole));
+    assert_eq!(node.metric("lostMergedPartitions"), whole as usize);
+}
+
 #[test]
 fn a_merge_from_sparks_service_has_no_checksums_and_is_deleted_after_a_reboot() {
     let node = Node::start(&[]);
-    let job = Job::register(&node, 1, &[0]);
-    fs::write(job.file(0, "index"), b"").unwrap();
-    let dirs = [job.dirs[0].to_str().unwrap().to_owned()];
-    wait(node.handler.adopt_merges("app", 1, &dirs, 4, &[(0, 0)])).unwrap();
+    let job = import(&node, 1);
     let node = node.stop().start();
-    assert!(job.is_open_to_local_reducers(&node) && job.has_files(0));
+    until(|| job.is_open_to_local_reducers(&node));
+    assert!(job.has_files(0));
 
     node.host.faults.reboot();
     let node = node.stop().start();
