@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::MutexGuard;
 use tracing::{error, info, warn};
 
 use crate::keys::{CONTROL_KEY, Keys, STORAGE_KEY};
 use crate::log::{Entries, Header, LOG};
+use crate::reseal::reseal;
 use crate::shared::{Backlog, Condition, Shared};
 use crate::start::Options;
 use crate::storage::{Directory, Draft, File, Readers, Storage, set_aside};
@@ -91,9 +93,10 @@ impl Keeper {
     }
 
     /// Contributes what was read to the state, and learns the keys and whether the log is current.
-    fn join(&self, survey: &Survey, table: Table) -> Option<(Keys, Option<Header>)> {
+    fn join(&self, survey: &Survey, mut table: Table) -> Option<(Keys, Option<Header>)> {
         let mut core = self.shared.core.lock();
         if let Some(keys) = core.keys.clone() {
+            MutexGuard::unlocked(&mut core, || reseal(&mut table, survey, &keys.storage));
             // The start went ahead without this copy, which may alone hold acknowledged commits.
             let had_news = core.table.absorb(&table);
             if had_news {
@@ -146,7 +149,10 @@ impl Keeper {
                 if history.highest().is_some()
                     && header.storage_key != keys.storage.fingerprint() =>
             {
-                Some("it has another storage key, so secrets stored in it are lost".to_owned())
+                Some(
+                    "it has another storage key, so it was started apart from the others"
+                        .to_owned(),
+                )
             }
             LogFile::Absent if self.shared.core.lock().had_state => {
                 Some("it is empty: new, or its files were lost".to_owned())

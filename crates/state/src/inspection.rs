@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::log::ReadError;
 use crate::storage::File;
 use crate::storage::local::LOCK;
+use crate::storage::local::{FSTAB, awaited_mount};
 use crate::survey::{Fault, LogFile, Survey};
 use crate::table::Table;
 
@@ -51,4 +52,9 @@ impl Inspection {
 fn is_locked(directory: &Path) -> bool {
     let lock = fs::File::open(directory.join(LOCK));
     lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
+}
+
+/// Where a file system has to be mounted before a store uses this directory. Blocks.
+pub fn unmounted_disk(directory: &Path) -> Option<PathBuf> {
+    awaited_mount(directory, FSTAB.as_ref())
 }

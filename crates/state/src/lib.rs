@@ -14,6 +14,7 @@ mod inspection;
 mod keys;
 mod log;
 mod record;
+mod reseal;
 mod shared;
 mod start;
 mod storage;
@@ -25,7 +26,7 @@ mod tests;
 mod waiters;
 
 pub use commit::{Batch, Commit, CommitError};
-pub use inspection::Inspection;
+pub use inspection::{Inspection, unmounted_disk};
 pub use keys::read_control_key;
 pub use shared::{Condition, CopyStatus};
 pub use start::{OpenError, Options};

@@ -9,6 +9,7 @@ use tracing::{error, warn};
 
 use crate::keys::{Key, Keys, random_bytes};
 use crate::log::{Header, ReadError, VERSION};
+use crate::reseal::reseal;
 use crate::shared::{Condition, Core, RECHECK, Shared, Slot};
 use crate::survey::{Fault, LogFile, Survey};
 
@@ -208,6 +209,7 @@ fn merge_reports(core: &mut Core, keys: &Keys, keep_records: bool) {
         let Some(Ok((survey, mut table))) = slot.report.take() else {
             continue;
         };
+        reseal(&mut table, &survey, &keys.storage);
         surveys.push((index, survey));
         if keep_records {
             // Usually one copy has all that the other has, and then there is nothing to merge.

@@ -11,7 +11,7 @@ use crate::keys::{Key, Keys};
 use crate::shared::{Condition, CopyStatus, Shared, Slot};
 use crate::start::{OpenError, Options, start};
 use crate::storage::Storage;
-use crate::storage::local::LocalStorage;
+use crate::storage::local::{FSTAB, LocalStorage};
 use crate::waiters::Demand;
 
 /// Ordered keys and values, kept in memory and copied to each state directory.
@@ -29,6 +29,7 @@ impl Store {
         let control_group = options.control_key_group.as_deref().map(group_id);
         let storage = LocalStorage {
             control_group: control_group.transpose()?,
+            fstab: (!options.start_empty).then(|| FSTAB.into()),
         };
         Self::open_on(Arc::new(storage), dirs, options)
     }

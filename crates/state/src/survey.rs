@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::history::History;
-use crate::keys::{CONTROL_KEY, KeyFile, Keys, STORAGE_KEY};
+use crate::keys::{CONTROL_KEY, Key, KeyFile, Keys, STORAGE_KEY};
 use crate::log::{self, Header, LOG, ReadError};
 use crate::storage::File;
 use crate::table::Table;
@@ -81,6 +81,14 @@ impl Survey {
             .into_iter()
             .find(|(_, file, fingerprint)| file.matching(*fingerprint).is_none())
             .map(|(name, ..)| format!("{name} is missing or corrupt")),
+        }
+    }
+
+    /// The key that the log's secrets are sealed under, if the directory still has it.
+    pub fn own_storage_key(&self) -> Option<&Key> {
+        match &self.log {
+            LogFile::Intact(header, _) => self.storage_key.matching(header.storage_key),
+            _ => None,
         }
     }
 

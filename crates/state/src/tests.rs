@@ -5,6 +5,8 @@ mod damage;
 mod divergence;
 mod faults;
 mod files;
+#[cfg(target_os = "linux")]
+mod mounts;
 mod unwritten;
 
 use std::collections::BTreeMap;

@@ -7,6 +7,7 @@
 mod boot;
 mod filesystem;
 mod local;
+mod mounts;
 mod neighbours;
 mod open;
 mod pipe;
@@ -20,6 +21,7 @@ pub use filesystem::{
 pub use local::{
     LocalPeer, abstract_address, local_peer, receive_with_descriptor, send_with_descriptor,
 };
+pub use mounts::missing_mount;
 pub use neighbours::{ProcessId, processes_named};
 pub use open::Opener;
 pub use pipe::PagePipe;

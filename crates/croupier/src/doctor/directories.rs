@@ -55,6 +55,14 @@ pub fn check(plan: &Plan) -> Vec<Finding> {
 }
 
 fn state(path: &Path) -> Finding {
+    if let Some(point) = croupier_state::unmounted_disk(path) {
+        let detail = format!("is on {}, which is not mounted", point.display());
+        return Finding::problem(
+            STATE,
+            about(path, detail),
+            "mount it, or correct /etc/fstab",
+        );
+    }
     let nearest = match writable(STATE, path) {
         Ok(nearest) => nearest,
         Err(finding) => return finding,

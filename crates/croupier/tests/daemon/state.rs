@@ -6,6 +6,7 @@ use std::process::Command;
 
 use croupier_ess::protocol::Frame;
 
+use crate::doctor::{doctor, found};
 use crate::support::{Executor, Node, Process, Service, eventually};
 
 type Damage = fn(&Path);
@@ -159,6 +160,22 @@ fn with_no_good_copy_the_start_stops_and_names_the_flag_that_starts_empty() {
             &executor,
         );
     }
+}
+
+#[test]
+#[ignore = "needs root and /etc/fstab"]
+fn a_state_disk_that_is_not_mounted_stops_the_start() {
+    let node = Node::new();
+    let entry = format!("disk {} xfs\n", node.path("state").display());
+    fs::write(node.path("fstab"), entry).unwrap();
+    // Each process has the mount to itself, so that it ends with the process.
+    let script = r#"exec unshare -m sh -ec 'mount --bind fstab /etc/fstab; exec "$@"' sh "$@""#;
+    let with_table = |command: &Command| node.through_shell(script, command);
+    let line = Process::refusal(&mut with_table(&node.serve()));
+    assert!(line.contains("is not mounted"), "{line}");
+    let problems = found(&mut with_table(&doctor(&node, &node.serve())), "problem");
+    assert!(problems.contains("is not mounted"), "{problems}");
+    Service::start(with_table(&node.serve()).arg("--start-empty")).stop();
 }
 
 #[test]

@@ -3,22 +3,35 @@
 use std::fs::{self, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::{Directory, File, Readers, Storage};
+use crate::log::LOG;
 
 pub(crate) const LOCK: &str = "lock";
+pub(crate) const FSTAB: &str = "/etc/fstab";
 
 pub struct LocalStorage {
     /// The control key's group, if it is not to be the process's own.
     pub control_group: Option<u32>,
+    /// The table of the file systems that should be mounted, unless it is to be ignored.
+    pub fstab: Option<PathBuf>,
 }
 
 impl Storage for LocalStorage {
     fn attach(&self, path: &Path) -> io::Result<Option<Box<dyn Directory>>> {
+        if let Some(fstab) = &self.fstab
+            && let Some(point) = awaited_mount(path, fstab)
+        {
+            return Err(io::Error::other(format!(
+                "{} lists a file system at {}, which is not mounted: mount it, or pass --start-empty",
+                fstab.display(),
+                point.display()
+            )));
+        }
         if create_durably(&std::path::absolute(path)?)? {
             fs::set_permissions(path, Permissions::from_mode(0o750))?;
         }
@@ -34,6 +47,12 @@ impl Storage for LocalStorage {
             Err(TryLockError::Error(error)) => Err(error),
         }
     }
+}
+
+/// The mount point of a file system that should hold the directory, if that has no log without it.
+/// A new state there would lack what is stored, and be hidden when the file system returns.
+pub(crate) fn awaited_mount(path: &Path, fstab: &Path) -> Option<PathBuf> {
+    croupier_sys::missing_mount(path, fstab).filter(|_| !path.join(LOG).exists())
 }
 
 /// Creates a directory and its ancestors so that a power cut does not undo it.

@@ -1,6 +1,8 @@
 //! Copies that each missed a run.
 
-use super::{contents, listing, patient, put, remove};
+use croupier_auth::sealed;
+
+use super::{await_condition, contents, is_good, listing, patient, put, remove, two_directories};
 use crate::simulated::Simulation;
 use crate::table::KEPT_REMOVALS;
 use crate::{Batch, Store};
@@ -116,4 +118,40 @@ fn unrelated_directories_are_merged_under_the_later_one_s_keys() {
         );
     });
     assert_every_copy_ends_with(&simulation, "x=1 y=2");
+}
+
+#[test]
+fn secrets_outlive_the_storage_key_of_their_directory() {
+    for is_late in [false, true] {
+        let (root, dirs) = two_directories();
+        for (dir, name) in dirs.iter().zip([b"a", b"b"]) {
+            let store = Store::open(std::slice::from_ref(dir), patient()).unwrap();
+            let mut batch = Batch::default();
+            batch.put(
+                name,
+                &sealed::seal(store.storage_key(), name, name).unwrap(),
+            );
+            store.commit_durably(batch).wait().unwrap();
+        }
+        let (log, away) = (dirs[0].join("state.log"), root.path().join("away"));
+        if is_late {
+            // A link is refused, so the copy fails until the log is back.
+            std::fs::rename(&log, &away).unwrap();
+            std::os::unix::fs::symlink(&away, &log).unwrap();
+        }
+        let store = Store::open(&dirs, patient()).unwrap();
+        if is_late {
+            std::fs::rename(&away, &log).unwrap();
+        }
+        await_condition(&store, 0, is_good);
+        drop(store);
+        for dir in dirs {
+            let (store, mut secrets) = (Store::open(&[dir], patient()).unwrap(), Vec::new());
+            store.scan(b"", |key, value| {
+                let secret = sealed::unseal(store.storage_key(), key, value).unwrap();
+                secrets.extend_from_slice(secret.expose());
+            });
+            assert_eq!(secrets, b"ab");
+        }
+    }
 }
