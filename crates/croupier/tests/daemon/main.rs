@@ -4,6 +4,8 @@ mod cleanup;
 mod compat;
 mod control;
 mod crash;
+#[cfg(target_os = "linux")]
+mod crowd;
 mod descriptors;
 mod directories;
 mod doctor;
