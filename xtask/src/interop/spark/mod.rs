@@ -63,6 +63,7 @@ pub fn cases() -> Vec<Case> {
         Full,
         WHOLE,
     );
+    add("job-two-runs", standalone::same_id, Full, NEWEST);
     cases
 }
 

@@ -1,6 +1,7 @@
 //! A job on a real Master and Worker, through restarts of the service and the clean-up after it.
 
 use std::fs;
+use std::process::Command;
 
 use anyhow::{Context as _, Result, ensure};
 use xtask::croupier::Croupier;
@@ -24,31 +25,20 @@ pub fn with_the_workers_page(context: &Context, peer: Peer) -> Result<()> {
     run(context, peer, true)
 }
 
-fn run(context: &Context, peer: Peer, asks_worker: bool) -> Result<()> {
+fn run(context: &Context, peer: Peer, reads_pages: bool) -> Result<()> {
     let sandbox = &context.sandbox;
     let spark = Spark::install(sandbox, peer)?;
-    let mut master = start_daemon(sandbox, &spark, "master.Master", "127.0.0.1", &[])?;
+    let mut master = start_master(sandbox, &spark, "")?;
     let master_url = master.wait_for_line("Starting Spark master at ")?;
-    let start_worker = |host, cores| {
-        let options = [
-            "--cores",
-            cores,
-            "--memory",
-            "512m",
-            "--work-dir",
-            "work",
-            &master_url,
-        ];
-        start_daemon(sandbox, &spark, "worker.Worker", host, &options)
-    };
+    let start_worker =
+        |host, cores| start_worker(sandbox, &spark, &master_url, host, cores, "work");
     let mut worker = start_worker("127.0.0.1", "1")?;
-    let settings = Settings::new()
-        .with("croupier.standalone.masterUrls", web_address(&mut master)?)
-        .with("croupier.cleanup.interval", "1s");
-    let settings = match asks_worker {
-        true => settings.with("croupier.standalone.workerUrls", web_address(&mut worker)?),
-        false => settings,
-    };
+    let mut settings = Settings::new().with("croupier.cleanup.interval", "1s");
+    if reads_pages {
+        settings = settings
+            .with("croupier.standalone.masterUrls", web_address(&mut master)?)
+            .with("croupier.standalone.workerUrls", web_address(&mut worker)?);
+    }
     let mut croupier = context.serve()?.with_settings(&settings).start(sandbox)?;
 
     let settings = Settings::new()
@@ -74,15 +64,58 @@ fn run(context: &Context, peer: Peer, asks_worker: bool) -> Result<()> {
 
     reduce_through_restarts(sandbox, &mut application, &shuffle, &mut croupier)?;
 
-    // With the Workers killed the directories stay, so only the Master can tell of the end.
+    // With the Workers killed the directories stay, so only the Master or the driver can tell of the end.
     drop((worker, other_worker));
     ensure!(croupier.metric("registeredExecutorsSize")? == 2);
     ensure!(count_files(sandbox, ".data") == MAP_TASKS);
     application.driver.finish()?;
     await_no_executors(sandbox, &croupier)?;
+    let sign = match reads_pages {
+        true => "applicationsFinishedAtMaster",
+        false => "applicationsWithoutDriver",
+    };
+    sandbox.wait_until(sign, || Ok(croupier.metric(sign)? == 1))?;
     sandbox.wait_until("its files to be deleted", || {
         Ok(count_files(sandbox, "shuffle_") == 0)
     })
+}
+
+/// Two runs under one id, each with a Master and a Worker that know nothing of the other.
+pub fn same_id(context: &Context, peer: Peer) -> Result<()> {
+    let sandbox = &context.sandbox;
+    let spark = Spark::install(sandbox, peer)?;
+    let croupier = context.serve()?.start(sandbox)?;
+    let submit = |work_dir| -> Result<_> {
+        let option = "-Dspark.master.useAppNameAsAppId.enabled=true";
+        let mut master = start_master(sandbox, &spark, option)?;
+        let url = master.wait_for_line("Starting Spark master at ")?;
+        let worker = start_worker(sandbox, &spark, &url, "127.0.0.1", "1", work_dir)?;
+        let application = spark.submit(&url, croupier.address().port(), &Settings::new())?;
+        Ok((master, worker, application))
+    };
+    let (_master, worker, mut first) = submit("first")?;
+    first.shuffle("rows", 100, Settings::new())?;
+    drop(worker);
+    first.await_executors(0)?;
+
+    let (_master, _worker, mut second) = submit("second")?;
+    sandbox.wait_until("the second run's executor to be refused", || {
+        Ok(count_logged(sandbox, "second", "another run with the id")? > 0)
+    })?;
+    first.driver.finish()?;
+    let shuffle = second.shuffle("rows", 150, Settings::new())?;
+    // The next executor has to ask the service where the files are.
+    second.kill_executor()?;
+    second.read_host_locally(&shuffle, &croupier)?;
+    second.driver.finish()
+}
+
+/// How often executors have logged `text`.
+fn count_logged(sandbox: &Sandbox, work_dir: &str, text: &str) -> Result<usize> {
+    let files = sandbox.files_in(work_dir).into_iter();
+    let logs = files.filter(|path| path.ends_with("stderr"));
+    logs.map(|log| Ok(fs::read_to_string(log)?.matches(text).count()))
+        .sum()
 }
 
 /// Takes the service down in the middle of each reduce task, until that task has found it gone.
@@ -93,14 +126,7 @@ fn reduce_through_restarts(
     croupier: &mut Croupier,
 ) -> Result<()> {
     let gates = sandbox.directory("gates")?;
-    let retries = || -> Result<usize> {
-        let logs = sandbox
-            .files_in("work")
-            .into_iter()
-            .filter(|path| path.ends_with("stderr"));
-        logs.map(|log| Ok(fs::read_to_string(log)?.matches("Retrying fetch").count()))
-            .sum()
-    };
+    let retries = || count_logged(sandbox, "work", "Retrying fetch");
     application.start_consuming(shuffle)?;
     for task in 0..REDUCE_TASKS {
         sandbox.wait_until(&format!("reduce task {task}"), || {
@@ -121,23 +147,36 @@ fn reduce_through_restarts(
     totals.require(&[("localBytes", 0), ("remoteBytes", shuffle.written)])
 }
 
-fn start_daemon(
+fn start_master(sandbox: &Sandbox, spark: &Spark, java_options: &str) -> Result<Process> {
+    let mut command = daemon(spark, "master.Master", "127.0.0.1")?;
+    let java_options = format!("-Dspark.master.rest.enabled=false {java_options}");
+    sandbox.spawn(
+        "master",
+        command.env("SPARK_DAEMON_JAVA_OPTS", java_options),
+    )
+}
+
+fn start_worker(
     sandbox: &Sandbox,
     spark: &Spark,
-    class: &str,
+    master_url: &str,
     host: &str,
-    options: &[&str],
+    cores: &str,
+    work_dir: &str,
 ) -> Result<Process> {
+    let mut command = daemon(spark, "worker.Worker", host)?;
+    command
+        .args(["--cores", cores, "--memory", "512m"])
+        .args(["--work-dir", work_dir, master_url]);
+    sandbox.spawn("worker", &mut command)
+}
+
+fn daemon(spark: &Spark, class: &str, host: &str) -> Result<Command> {
     let mut command = spark.command("spark-class")?;
     command
-        .env(
-            "SPARK_DAEMON_JAVA_OPTS",
-            "-Dspark.master.rest.enabled=false",
-        )
         .arg(format!("org.apache.spark.deploy.{class}"))
-        .args(["--host", host, "--port", "0", "--webui-port", "0"])
-        .args(options);
-    sandbox.spawn(class, &mut command)
+        .args(["--host", host, "--port", "0", "--webui-port", "0"]);
+    Ok(command)
 }
 
 fn web_address(daemon: &mut Process) -> Result<String> {
