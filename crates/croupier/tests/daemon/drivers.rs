@@ -1,9 +1,9 @@
 //! What the daemon learns from whether a driver listens, where no Worker knows of its run.
 
 use std::fs;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use crate::support::standalone::{Driver, Jvm, SETTINGS, STANDALONE, unique_id};
+use crate::support::standalone::{Driver, Jvm, SETTINGS, STANDALONE, driver_reached, unique_id};
 use crate::support::{Executor, Node, Service, eventually};
 
 /// An executor as this Worker lays it out, whose only block holds the Worker's name.
@@ -35,6 +35,13 @@ fn has_files(executor: &Executor) -> bool {
     fs::read_dir(&executor.directory).is_ok_and(|mut entries| entries.next().is_some())
 }
 
+/// For a line that may come before the service is ready.
+fn await_logged(service: &mut Service, text: &str) {
+    if !service.process.has_logged(text) {
+        service.process.wait_for(text);
+    }
+}
+
 /// Returns after as many rounds as it takes to remove an application.
 fn remove_a_witness(node: &Node, service: &mut Service) {
     let (witness, mut driver) = (under(node, "w", &unique_id(), "0"), Driver::new());
@@ -56,12 +63,49 @@ fn a_killed_workers_files_go_when_the_driver_ends_also_while_the_daemon_is_down(
 
     driver.end();
     let mut service = node.start(SETTINGS);
-    service
-        .process
-        .wait_for("its Worker and its driver are gone");
+    await_logged(&mut service, "its Worker and its driver are gone");
     eventually("the files are deleted", || !has_files(&executor));
     assert_eq!(service.metric("applicationsWithoutDriver"), 1);
     assert_eq!(service.metric("registeredExecutorsSize"), 0);
+}
+
+/// Makes its directory anew until that is clearly younger than the processes that run now.
+fn remake(executor: &Executor) {
+    let later = SystemTime::now() + Duration::from_millis(50);
+    eventually("the clock has moved on", || {
+        fs::remove_dir_all(&executor.directory).unwrap();
+        executor.write_map(0, &[b"rows"]);
+        fs::metadata(&executor.directory)
+            .unwrap()
+            .created()
+            .unwrap()
+            > later
+    });
+}
+
+#[test]
+fn an_imported_executor_is_matched_only_with_a_process_that_is_older_than_its_directory() {
+    let (node, mut driver) = (Node::new(), Driver::new());
+    if fs::metadata(node.path("local")).unwrap().created().is_err() {
+        return eprintln!("skipped: this file system does not tell when a directory was made");
+    }
+    let [imported, earlier] = ["a", "b"].map(|worker| under(&node, worker, &unique_id(), "0"));
+    let its_own = Jvm::worker(&node, &imported, &driver);
+    remake(&imported);
+    let of_a_later_run = Jvm::worker(&node, &earlier, &driver);
+    // As `import` does, this stores them and looks for no process.
+    let service = node.start(&["croupier.cleanup.interval=0"]);
+    service.connect().register(&imported);
+    service.connect().register(&earlier);
+    service.stop();
+
+    let mut service = node.start(SETTINGS);
+    await_logged(&mut service, &driver_reached(&imported));
+    drop((its_own, of_a_later_run));
+    driver.end();
+    eventually("the files are deleted", || !has_files(&imported));
+    remove_a_witness(&node, &mut service);
+    assert!(rows(&service, &earlier).is_ok());
 }
 
 #[test]
@@ -115,7 +159,7 @@ fn a_driver_that_was_not_reached_at_first_is_tried_again() {
     service.connect().register(&executor);
     service.process.wait_for("cannot reach the driver");
     driver.listen();
-    service.process.wait_for("has its driver at");
+    await_logged(&mut service, &driver_reached(&executor));
 }
 
 #[test]

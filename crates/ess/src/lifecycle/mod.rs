@@ -121,6 +121,7 @@ impl Watchers {
         let background = background.transpose()?;
         if let Some(Background { runtime, .. }) = &background {
             runtime.spawn(processes::find(registry.clone()));
+            runtime.spawn(processes::find_recovered(registry.clone()));
             runtime.spawn(watch(
                 DriverWatcher::new(options, counters, registry.clone()),
                 applications.clone(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use croupier_sys::ProcessId;
+use futures_util::future::join_all;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tracing::debug;
 
@@ -42,6 +43,31 @@ pub async fn find(registry: Arc<Registry>) {
         }
         tokio::time::sleep(SEARCH_PAUSE).await;
     }
+}
+
+/// Looks once for the executors that were imported, or that the last process had no time to find.
+pub async fn find_recovered(registry: Arc<Registry>) {
+    let is_wanted = |life: &Life| {
+        life.registered_at.is_none() && life.process.is_none() && life.stage == Stage::Running
+    };
+    let claimants = spawn_blocking(Claimant::all).await.unwrap_or_default();
+    let checks = claimants
+        .iter()
+        .map(async |((app_id, exec_id), Claimant { process, .. })| {
+            let executor = registry.executor(app_id, exec_id).ok();
+            let executor = executor.filter(|executor| is_wanted(&executor.life()))?;
+            // An executor makes its own directories, so one that started later is of another run.
+            let made_at = executor.directories_made_at(&registry.disks).await?;
+            registry.update((app_id, exec_id), &executor, |life| {
+                let is_its = is_wanted(life) && process.id.had_started(made_at);
+                if is_its {
+                    life.process = Some(Box::new(*process));
+                }
+                is_its
+            })
+        });
+    join_all(checks).await;
+    registry.arrivals.notify_one();
 }
 
 fn lacks_driver(process: &Process) -> bool {

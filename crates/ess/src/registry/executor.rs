@@ -124,6 +124,17 @@ impl Executor {
         self.each_directory(disks, Tenant::DELETION, |_| true).await
     }
 
+    /// When it made its directories, if the file system tells.
+    pub(crate) async fn directories_made_at(&self, disks: &Disks) -> Option<Instant> {
+        let dir = self.locate(disks).ok()?.all().first()?.clone();
+        let disk = dir.disk().clone();
+        let asked = disk.run(Tenant::UPKEEP, move |io| {
+            dir.join(io, ".")?.symlink_metadata()?.created()
+        });
+        let made_at = asked.await.flatten().ok()?;
+        Instant::now().checked_sub(made_at.elapsed().ok()?)
+    }
+
     async fn each_directory(
         &self,
         disks: &Disks,

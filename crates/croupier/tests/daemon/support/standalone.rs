@@ -17,6 +17,12 @@ pub fn unique_id() -> String {
     format!("app-{}", fastrand::u64(..))
 }
 
+/// What the service logs when it has reached the executor's driver.
+pub fn driver_reached(executor: &Executor) -> String {
+    let (app_id, exec_id) = (&executor.app_id, &executor.exec_id);
+    format!("{exec_id:?} of {app_id:?} has its driver at")
+}
+
 fn java(node: &Node) -> Command {
     let java = node.path("java");
     if !java.exists() {
@@ -73,7 +79,7 @@ impl Jvm {
     /// Registers the executor, and waits until the service has reached its driver.
     pub fn with_driver(self, service: &mut Service, executor: &Executor) -> Self {
         service.connect().register(executor);
-        service.process.wait_for("has its driver at");
+        service.process.wait_for(&driver_reached(executor));
         self
     }
 }
