@@ -122,3 +122,30 @@ fn parse_address(mut value: &[u8]) -> Option<SocketAddr> {
 pub fn stored_registration(key: &[u8], value: &[u8]) -> Option<RegisterExecutor> {
     parse(key, value).map(|(message, ..)| message)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Not in `tests/stored`, since a daemon that opened it would connect to the address.
+    #[test]
+    fn a_process_keeps_its_layout_with_and_without_its_worker_and_driver() {
+        let info = ExecutorInfo {
+            local_dirs: ["/a"].into_iter().collect(),
+            sub_dirs_per_local_dir: 64,
+            shuffle_manager: "sort".to_owned(),
+        };
+        let own = [&[1; 16][..], &[2; 8], &[3; 4], &[4; 8], &[5; 4], &[1]].concat();
+        let shorter = [value(&info, &[7], &Life::default()), own].concat();
+        let longer = [&shorter[..], &[6; 4], &[8; 8], b"\x08[::1]:99"].concat();
+        let life = |stored: &[u8]| parse(&key("app", "0"), stored).unwrap().2;
+
+        let process = life(&shorter).process.unwrap();
+        assert!(process.is_standalone);
+        assert_eq!((process.worker, process.driver_address), (None, None));
+        let process = life(&longer).process.unwrap();
+        assert_eq!(process.worker.unwrap().number, 0x0606_0606);
+        assert_eq!(process.driver_address, "[::1]:99".parse().ok());
+        assert_eq!(value(&info, &[7], &life(&longer)), longer);
+    }
+}
