@@ -38,7 +38,10 @@ impl Shared {
         link: &mut Link,
         caller: Caller,
     ) -> Result<(), Closed> {
-        let named = Mutex::new(String::new());
+        let named = Mutex::new(caller.app_id().unwrap_or_default().to_owned());
+        if let Some(app_id) = caller.app_id() {
+            (self.cluster.lock().applications).note_connection(app_id, &caller);
+        }
         let answer =
             |message, sender| self.answer_application(caller.sent_by(sender), &named, message);
         let outcome = rpc::serve(link, &self.options, control::MASTER, FRAME_LIMIT, answer).await;

@@ -110,6 +110,11 @@ impl Caller {
         self.driver.as_deref().unwrap_or_default()
     }
 
+    /// The application whose secret it has proved.
+    pub(crate) fn app_id(&self) -> Option<&str> {
+        self.app_id.as_deref()
+    }
+
     /// Whether it has proved a secret.
     pub(crate) fn is_authenticated(&self) -> bool {
         self.app_id.is_some()

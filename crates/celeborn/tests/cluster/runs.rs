@@ -490,6 +490,13 @@ async fn a_primary_that_has_not_heard_of_the_next_run_adds_no_rows_to_its_replic
 }
 
 #[tokio::test]
+async fn a_driver_that_dies_right_after_registering_its_secret_frees_the_id() {
+    let cluster = Cluster::start(1, true).await;
+    drop(cluster.run(1, "first").await);
+    cluster.run(2, "second").await.shuffle(false).await;
+}
+
+#[tokio::test]
 async fn whoever_registers_a_free_id_cannot_read_its_earlier_run() {
     let cluster = Cluster::start(1, true).await;
     let mut first = cluster.run(1, "first").await;

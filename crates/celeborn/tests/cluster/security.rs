@@ -108,7 +108,7 @@ async fn a_worker_takes_a_secret_that_celeborn_s_master_sends_ahead() {
 async fn every_port_for_applications_needs_the_secret_which_outlasts_a_restart() {
     let (host, machine) = (Machine::new(), Machine::new());
     let master = host.master(&settings(&[AUTH, STOCK]));
-    register(&host, "app", "right").await.unwrap();
+    let _alive = register(&host, "app", "right").await.unwrap();
     drop(master);
     let _master = host.master(&settings(&[AUTH, STOCK]));
     assert_refused(register(&host, "app", "wrong").await, "already registered");

@@ -63,6 +63,16 @@ impl Applications {
         Ok(())
     }
 
+    /// A driver has proved its secret. If it dies before its first request, that is a hang-up too.
+    pub fn note_connection(&mut self, id: &str, caller: &Caller) {
+        if let Some(holder) = self.all.get_mut(id)
+            && holder.driver == caller.driver()
+            && !holder.connection.is_open()
+        {
+            holder.connection = caller.connection();
+        }
+    }
+
     /// The peer has closed a connection on which it spoke for this application. Its shuffles stay
     /// until another run comes or it times out, since it may connect again.
     pub fn note_hang_up(&mut self, id: &str, caller: &Caller) {
