@@ -179,6 +179,22 @@ impl<'a> Job<'a> {
         self.finish_reading()
     }
 
+    /// Kills it while two maps are half done and two have pushed all their rows.
+    pub fn kill_while_pushing(mut self) -> Result<()> {
+        let gates = self.sandbox.directory("gates-killed")?;
+        (0..2).try_for_each(|task| fs::write(gates.join(format!("open-{task}")), ""))?;
+        let options = Settings::new()
+            .with("name", self.next_name())
+            .with("kind", "shuffle")
+            .with("rows", ROWS)
+            .with("mapGates", gates.display());
+        self.application.driver.send("produce", &options)?;
+        (self.sandbox).wait_until("the held maps", || Ok(gates.join("reached-3").exists()))?;
+        // That is a SIGKILL.
+        drop(self);
+        Ok(fs::remove_dir_all(gates)?)
+    }
+
     /// Ends the application and requires a clean exit.
     pub fn finish(self) -> Result<()> {
         self.application.driver.finish()

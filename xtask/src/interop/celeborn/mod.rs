@@ -34,6 +34,7 @@ pub fn cases(stock: Option<&Stock>) -> Vec<Case> {
         add("job-secure", cluster::secure, Short);
         add("job-same-id", runs::same_id, Short);
         add("job-same-id-secure", runs::same_id_authenticated, Full);
+        add("job-retired-names", runs::retired_names, Full);
         add("job-worker-killed", faults::worker_killed, Full);
         add("job-master-killed", faults::master_killed, Full);
         add("job-master-absent", documented::master_absent, Full);

@@ -3,8 +3,9 @@
 use anyhow::{Context as _, Result, ensure};
 use xtask::settings::Settings;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, require_rise};
 use super::job::{Client, Job};
+use super::single::{self, HARD_SPLITS};
 use crate::interop::case::Context;
 
 const REFUSAL: &str = "this application id is already registered by another run";
@@ -21,6 +22,24 @@ pub fn same_id_authenticated(context: &Context, client: &Client) -> Result<()> {
         .with("croupier.cluster.secretFile", secret.display());
     let spark = Settings::new().with("spark.celeborn.auth.enabled", true);
     follow_each_other(context, client, servers, spark)
+}
+
+/// On one worker, so that every slot of the next run has a name that the killed one's executors know.
+pub fn retired_names(context: &Context, client: &Client) -> Result<()> {
+    // Following a split must not need a retry.
+    let spark = Settings::new()
+        .with("spark.app.id", "nightly")
+        .with("spark.celeborn.client.push.revive.maxRetries", 1);
+    let (worker, killed) = single::start(context, client, &spark)?;
+    killed.kill_while_pushing()?;
+    let master = [worker.address("master")?];
+    for _ in 0..2 {
+        let job = Job::start(&context.sandbox, client, &master, &spark)?;
+        require_rise(&worker, &[HARD_SPLITS], || job.kill_while_pushing())?;
+    }
+    let mut job = Job::start(&context.sandbox, client, &master, &spark)?;
+    require_rise(&worker, &[HARD_SPLITS], || shuffle(&mut job, 400))?;
+    job.finish()
 }
 
 fn follow_each_other(

@@ -9,10 +9,10 @@ use super::job::{Client, Job};
 use crate::interop::case::Context;
 
 const SORTED_FILES: &str = "SortedFiles";
-const HARD_SPLITS: &str = "WriteDataHardSplitCount";
+pub const HARD_SPLITS: &str = "WriteDataHardSplitCount";
 const REDUCERS: u64 = 4;
 
-fn start<'a>(
+pub fn start<'a>(
     context: &'a Context,
     client: &Client,
     settings: &Settings,
