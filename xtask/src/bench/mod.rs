@@ -3,6 +3,7 @@
 mod cold;
 mod device;
 mod fetch;
+mod file_writes;
 mod push;
 mod registrations;
 mod remote;
@@ -48,6 +49,10 @@ struct Scenario {
     mounts: bool,
     /// Whether its peer is stock Celeborn.
     is_remote: bool,
+    /// Whether it takes so long that it runs only when named.
+    is_on_request: bool,
+    /// What a remote scenario cannot fetch once it is isolated.
+    peers: &'static [Peer],
     run: fn(&Bench) -> Result<()>,
 }
 
@@ -66,6 +71,10 @@ const SCENARIOS: &[Scenario] = &[
     Scenario::new("rpc", "Echoing over Hadoop RPC", 5, rpc::run),
     Scenario::new("remote-push", "Pushing to a worker and fetching back", 8, remote::push::run).remote(),
     Scenario::new("shapes", "Merged pushes to narrow and wide shuffles", 4, remote::shapes::run).remote(),
+    Scenario::new("wide", "Writes, commits and reads with 20,000 partitions", 10, remote::wide::run).remote(),
+    Scenario::new("wide-scale", "Ten times those partitions, and ten times the data", 5, remote::wide::scale).remote(),
+    Scenario::new("beyond-cache", "A shuffle larger than memory", 0, remote::beyond_cache::run).remote().on_request(),
+    Scenario::new("queries", "TPC-H queries on real Spark", 0, remote::queries::run).remote().needing(remote::queries::PEERS),
     Scenario::new("ranges", "32 range readers on 1 GiB of unsorted partitions", 15, remote::ranges::run).remote(),
     Scenario::new("replication", "The cost of replication", 5, remote::push::replication).remote(),
     Scenario::new("slots", "A master with simulated workers", 6, remote::slots::run).remote(),
@@ -84,6 +93,8 @@ impl Scenario {
             seconds,
             mounts: false,
             is_remote: false,
+            is_on_request: false,
+            peers: &[],
             run,
         }
     }
@@ -97,11 +108,21 @@ impl Scenario {
         self.is_remote = true;
         self
     }
+
+    const fn on_request(mut self) -> Self {
+        self.is_on_request = true;
+        self
+    }
+
+    const fn needing(mut self, peers: &'static [Peer]) -> Self {
+        self.peers = peers;
+        self
+    }
 }
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The scenarios to run [default: all]; the slow-disk ones need root
+    /// The scenarios to run [default: all but beyond-cache]; the slow-disk ones need root
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = Vec::from_iter(SCENARIOS.iter().map(|scenario| scenario.name)))]
     only: Vec<String>,
     /// The length of each measurement [default: 30 for fetch, 4 to 15 for the others]
@@ -130,6 +151,12 @@ pub struct Options {
     alone: Option<Contender>,
     #[command(flatten)]
     shapes: remote::shapes::Choice,
+    /// The size of the shuffle in `beyond-cache` [default: the machine's memory and a quarter]
+    #[arg(long, value_name = "GIB", value_parser = clap::value_parser!(u16).range(1..))]
+    data_gib: Option<u16>,
+    /// TPC-H's scale factor in `queries`
+    #[arg(long, value_name = "FACTOR", default_value_t = 1.0)]
+    tpch_scale: f64,
     /// Do not build the load generator for release: enough to try a scenario, not to measure
     #[arg(long)]
     unoptimized: bool,
@@ -152,6 +179,8 @@ struct Bench {
     stock: Option<Stock>,
     alone: Option<Contender>,
     shapes: remote::shapes::Choice,
+    data_gib: Option<u16>,
+    tpch_scale: f64,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -183,6 +212,9 @@ pub fn run(options: &Options) -> Result<()> {
 
     let is_remote_only = env::var_os(REMOTE_ONLY).is_some();
     if is_remote_only {
+        for peer in chosen.clone().flat_map(|scenario| scenario.peers) {
+            peer.home()?;
+        }
         stock::isolate()?;
     } else {
         println!("{}\n", machine()?);
@@ -196,6 +228,10 @@ pub fn run(options: &Options) -> Result<()> {
         if scenario.mounts && !is_root {
             ensure!(!is_named(scenario), "{} needs root", scenario.name);
             println!("Not run: it needs root, to mount file systems.\n");
+            continue;
+        }
+        if scenario.is_on_request && !is_named(scenario) {
+            println!("Not run: ask for it with `--only {}`.\n", scenario.name);
             continue;
         }
         let length = Duration::from_secs(options.seconds.unwrap_or(scenario.seconds));
@@ -212,6 +248,8 @@ pub fn run(options: &Options) -> Result<()> {
             stock: stock.clone(),
             alone: options.alone,
             shapes: options.shapes.clone(),
+            data_gib: options.data_gib,
+            tpch_scale: options.tpch_scale,
         };
         if let Err(error) = (scenario.run)(&bench) {
             println!("Failed: {error:#}\n");

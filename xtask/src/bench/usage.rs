@@ -37,8 +37,17 @@ fn sum_ticks<'a>(fields: impl IntoIterator<Item = &'a str>) -> Result<Duration> 
 
 /// Its peak resident memory so far.
 pub fn peak_mib(process: &Process) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    let kib = peak.context("the process has ended")?;
+    mib_in(&format!("/proc/{}/status", process.id()), "VmHWM:").context("the process has ended")
+}
+
+/// All of the machine's memory.
+pub fn machine_mib() -> Result<f64> {
+    mib_in("/proc/meminfo", "MemTotal:")
+}
+
+fn mib_in(file: &str, label: &str) -> Result<f64> {
+    let text = fs::read_to_string(file)?;
+    let kib = text.lines().find_map(|line| line.strip_prefix(label));
+    let kib = kib.with_context(|| format!("no {label} in {file}"))?;
     Ok(kib.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
 }

@@ -1,14 +1,14 @@
 //! `cargo xtask interop`: chooses cases and runs them, one at a time.
 
 mod case;
-mod celeborn;
+pub mod celeborn;
 pub mod driver;
 mod hadoop;
 mod install;
 mod migration;
 mod monitoring;
-mod operations;
-mod spark;
+pub mod operations;
+pub mod spark;
 mod yarn;
 
 use std::path::{Path, PathBuf};

@@ -88,6 +88,12 @@ impl Stage {
         Ok(())
     }
 
+    /// Connects to the fetch port of the first partition's worker.
+    pub async fn connect(&self) -> Result<Connection, Error> {
+        let worker = &self.primaries()[0].place.worker;
+        Ok(Connection::open(&worker.host, worker.fetch_port).await?)
+    }
+
     /// Reads a range of maps, or else the whole file, over a connection to the fetch port.
     pub async fn read(
         &self,

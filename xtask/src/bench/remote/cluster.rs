@@ -7,13 +7,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use croupier_bench::remote::{Batches, Stage};
+use croupier_bench::remote::{Batches, Stage, Traffic};
 use croupier_celeborn::client::Connection;
 use croupier_celeborn::protocol::ShuffleKey;
 use xtask::process::Process;
 use xtask::remote::Launch;
 use xtask::settings::Settings;
 
+use crate::bench::table::{Figure, Goal};
 use crate::bench::{Bench, Contender, usage};
 
 pub const APP_ID: &str = "bench";
@@ -26,7 +27,9 @@ pub struct Cluster<'a> {
     pub master: Process,
     pub address: SocketAddr,
     pub driver: Connection,
-    workers: Vec<Process>,
+    pub workers: Vec<Process>,
+    /// The memory that our workers allow themselves. Stock ones have no such figure.
+    budget_mib: f64,
     directories: Vec<PathBuf>,
     last_shuffle: Cell<i32>,
 }
@@ -45,6 +48,7 @@ impl<'a> Cluster<'a> {
         // A worker learns what to delete from the reply to its heartbeat.
         let settings = (settings.clone()).with("celeborn.worker.heartbeat.timeout", "2s");
         let (mut workers, mut directories) = (Vec::new(), Vec::new());
+        let mut budget_bytes = 0;
 
         let (master, address) = if contender == Contender::Peer {
             let stock = bench
@@ -66,7 +70,9 @@ impl<'a> Cluster<'a> {
             let settings = settings.and(&bench.croupier_settings);
             for name in (0..count).map(|number| format!("worker-{number}")) {
                 let worker = Launch::worker(&bench.binary, sandbox, &name, &[address])?;
-                workers.push(worker.with_settings(&settings).start(sandbox)?.process);
+                let worker = worker.with_settings(&settings).start(sandbox)?;
+                budget_bytes += worker.metric("memoryLimitBytes")?;
+                workers.push(worker.process);
                 directories.push(sandbox.path().join(name));
             }
             (master.process, address)
@@ -78,6 +84,7 @@ impl<'a> Cluster<'a> {
             address,
             driver,
             workers,
+            budget_mib: (budget_bytes >> 20) as f64,
             directories,
             last_shuffle: Cell::new(0),
         })
@@ -90,6 +97,16 @@ impl<'a> Cluster<'a> {
 
     pub async fn reserve(&self, batches: &Batches, is_replicated: bool) -> Result<Stage> {
         Ok(Stage::reserve(&self.driver, self.next_key()?, batches, is_replicated).await?)
+    }
+
+    /// Reserves, pushes and commits one copy.
+    pub fn store(&self, batches: &Batches, traffic: Traffic) -> Result<Stage> {
+        self.bench.runtime.block_on(async {
+            let stage = self.reserve(batches, false).await?;
+            stage.push(traffic).await?;
+            stage.commit().await?;
+            Ok(stage)
+        })
     }
 
     /// Unregisters the shuffle, and waits until the workers have deleted it.
@@ -115,6 +132,15 @@ impl<'a> Cluster<'a> {
     /// Of all workers together.
     pub fn cpu(&self) -> Result<Duration> {
         self.workers.iter().map(usage::cpu).sum()
+    }
+
+    /// The workers' peak memory, which should be within their budget.
+    pub fn peak_against_budget(&self, name: &str) -> Result<Figure> {
+        Ok(Figure::new(
+            name,
+            self.peak_mib()?,
+            Goal::AtMost(self.budget_mib),
+        ))
     }
 
     /// Of all workers together.

@@ -1,12 +1,15 @@
 //! The scenarios of remote shuffle.
 
+pub mod beyond_cache;
 mod cluster;
 mod floor;
 pub mod push;
+pub mod queries;
 pub mod ranges;
 mod rounds;
 pub mod shapes;
 pub mod slots;
+pub mod wide;
 
 use std::time::Duration;
 

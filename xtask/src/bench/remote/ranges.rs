@@ -43,7 +43,7 @@ fn measure(
     let cluster = Cluster::start(bench, contender, 1, settings)?;
     let trial = Trial {
         bench,
-        ready: push(bench, &cluster, &Batches::new(1, 1, 1, BATCH_BYTES))?,
+        ready: push(&cluster, &Batches::new(1, 1, 1, BATCH_BYTES))?,
         cluster: &cluster,
         unrelated_thread: croupier_bench::runtime()?,
     };
@@ -84,13 +84,8 @@ fn measure(
     ])
 }
 
-fn push(bench: &Bench, cluster: &Cluster, batches: &Batches) -> Result<Arc<Stage>> {
-    bench.runtime.block_on(async {
-        let stage = cluster.reserve(batches, false).await?;
-        stage.push(Traffic::PIPELINED).await?;
-        stage.commit().await?;
-        Ok(Arc::new(stage))
-    })
+fn push(cluster: &Cluster, batches: &Batches) -> Result<Arc<Stage>> {
+    cluster.store(batches, Traffic::PIPELINED).map(Arc::new)
 }
 
 struct Trial<'a> {
@@ -116,7 +111,7 @@ impl Trial<'_> {
         let batches = Batches::new(MAPS, FILES, BATCHES_PER_MAP, BATCH_BYTES);
         let (start, mut whole, mut ranges) = (Instant::now(), Times::default(), Times::default());
         while ranges.lengths.is_empty() || start.elapsed() < length {
-            let stage = push(self.bench, self.cluster, &batches)?;
+            let stage = push(self.cluster, &batches)?;
             self.read(&stage, false, &mut whole)?;
             self.read(&stage, true, &mut ranges)?;
             self.cluster.delete(&stage)?;
@@ -126,9 +121,9 @@ impl Trial<'_> {
 
     fn read(&self, stage: &Arc<Stage>, by_range: bool, times: &mut Times) -> Result<()> {
         let runtime = &self.bench.runtime;
-        let connections = (0..FILES * READERS_PER_FILE).map(|_| runtime.block_on(connect(stage)));
-        let connections = connections.collect::<Result<Vec<_>>>()?;
-        let connection = self.unrelated_thread.block_on(connect(&self.ready))?;
+        let connections = (0..FILES * READERS_PER_FILE).map(|_| runtime.block_on(stage.connect()));
+        let connections = connections.collect::<Result<Vec<_>, _>>()?;
+        let connection = self.unrelated_thread.block_on(self.ready.connect())?;
         let (stop, stopped) = oneshot::channel();
         let unrelated = read_steadily(self.ready.clone(), connection, stopped);
         let unrelated = self.unrelated_thread.spawn(unrelated);
@@ -152,11 +147,6 @@ impl Trial<'_> {
         times.unrelated.extend(runtime.block_on(unrelated)??);
         Ok(())
     }
-}
-
-async fn connect(stage: &Stage) -> Result<Connection> {
-    let worker = &stage.primaries()[0].place.worker;
-    Ok(Connection::open(&worker.host, worker.fetch_port).await?)
 }
 
 /// Reads start on time however slow the earlier ones are, so that a stall counts for its length.

@@ -9,7 +9,7 @@ use super::cluster::Cluster;
 use crate::bench::table::{Figure, Goal, millis_at};
 use crate::bench::{Bench, device, usage};
 
-const GIB: f64 = (1 << 30) as f64;
+pub const GIB: f64 = (1 << 30) as f64;
 
 /// What each round sends.
 #[derive(Clone)]
@@ -139,6 +139,12 @@ impl Rounds {
             figure("push and commit, MiB/s", rate(self.pushing), Goal::None),
             figure("fetch, MiB/s", rate(self.fetching), Goal::None),
         ]
+    }
+
+    /// The mean time of a round's reservation, pushes, commit and fetches.
+    pub fn seconds_each(&self, load: &Load) -> f64 {
+        let rounds = self.gib * GIB / load.batches.bytes() as f64;
+        (self.pushing + self.fetching).as_secs_f64() / rounds
     }
 
     pub fn push_time(&mut self, load: &Load) -> Figure {

@@ -11,6 +11,7 @@ use xtask::settings::Settings;
 
 use crate::interop::spark::application::{Application, MAPS, Spark, Workload, count_files};
 
+pub const CHECK_INTEGRITY: &str = "spark.celeborn.client.shuffle.integrityCheck.enabled";
 pub const REPLICATE: &str = "spark.celeborn.client.push.replicate.enabled";
 
 /// Rows of a kilobyte per map: 1.5 MB for each of four reducers.
@@ -41,8 +42,7 @@ impl Client {
             |path: PathBuf| Settings::new().with("spark.driver.extraClassPath", path.display());
         Ok(match self {
             Self::V0_5 => class_path(Peer::CELEBORN_0_5.jars()?.join("*")),
-            Self::V0_7(jar) => class_path(jar.clone())
-                .with("spark.celeborn.client.shuffle.integrityCheck.enabled", true),
+            Self::V0_7(jar) => class_path(jar.clone()).with(CHECK_INTEGRITY, true),
         })
     }
 }

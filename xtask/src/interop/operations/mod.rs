@@ -2,7 +2,7 @@
 //! is restarted, upgraded, killed and stalled. Every answer must be DuckDB's, and no task may fail.
 
 mod disk;
-mod queries;
+pub mod queries;
 mod remote;
 mod service;
 

@@ -32,6 +32,8 @@ pub struct Spark<'a> {
     home: PathBuf,
     /// The directories under which executors keep their files; all are in the sandbox's `local`.
     pub local_dirs: Vec<PathBuf>,
+    /// For all its JVMs. By default they trade top speed for a quick start.
+    pub jvm_flags: Vec<String>,
 }
 
 impl<'a> Spark<'a> {
@@ -49,6 +51,7 @@ impl<'a> Spark<'a> {
             peer,
             home,
             local_dirs,
+            jvm_flags: FAST_START.map(str::to_owned).into(),
         })
     }
 
@@ -67,7 +70,7 @@ impl<'a> Spark<'a> {
         let temporary = self.sandbox.directory("tmp")?;
         let jvm_flags = format!(
             "{} -Djava.io.tmpdir={}",
-            FAST_START.join(" "),
+            self.jvm_flags.join(" "),
             temporary.display()
         );
         let mut command = Command::new(self.home.join("bin").join(script));
