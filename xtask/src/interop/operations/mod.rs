@@ -30,6 +30,12 @@ pub fn cases() -> Vec<Case> {
             service::run(context, service_peers[0], suite)
         }));
     }
+    cases.push(Case::new(
+        "operations-wide",
+        Suite::Full,
+        &remote_peers,
+        remote::run_wide,
+    ));
     for case in &mut cases {
         case.limit = TIME_LIMIT;
     }

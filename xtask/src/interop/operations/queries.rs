@@ -17,6 +17,7 @@ use crate::interop::spark::application::Application;
 /// Spark's default.
 pub const PARTITIONS: u32 = 200;
 pub const MANY_PARTITIONS: u32 = 2000;
+pub const WIDE_PARTITIONS: u32 = 20_000;
 
 /// Joins the three largest tables, and reads every byte that it shuffles.
 pub const JOIN: u32 = 3;
@@ -95,9 +96,9 @@ impl<'a> Queries<'a> {
     }
 
     /// Runs the join once, with `operation` beside it.
-    pub fn join_beside(&mut self, operation: impl Operation) -> Result<()> {
+    pub fn join_beside(&mut self, partitions: u32, operation: impl Operation) -> Result<()> {
         self.beside(operation, |queries, _| {
-            queries.run(JOIN, PARTITIONS).map(drop)
+            queries.run(JOIN, partitions).map(drop)
         })
     }
 

@@ -11,11 +11,11 @@ use xtask::settings::Settings;
 use xtask::tpch::Tpch;
 
 use super::disk::Disk;
-use super::queries::{self, JOIN, MANY_PARTITIONS, PARTITIONS, Queries, Running};
+use super::queries::{self, JOIN, MANY_PARTITIONS, PARTITIONS, Queries, Running, WIDE_PARTITIONS};
 use crate::interop::case::{Context, Suite};
 use crate::interop::celeborn::cluster::{Cluster, PUSHES, REPLICAS, WORKERS, finish_restart};
 use crate::interop::celeborn::job::{Client, REPLICATE};
-use crate::interop::spark::application::{Spark, count_files};
+use crate::interop::spark::application::{Application, Spark, count_files};
 
 const APPLICATION_ID: &str = "nightly";
 /// The bytes of acknowledged batches that are not on disk yet.
@@ -30,12 +30,7 @@ pub fn run(context: &Context, suite: Suite) -> Result<()> {
         Suite::Full => Some(Disk::mount(&sandbox.directory("worker-0/data")?)?),
     };
     let mut cluster = start_cluster(context)?;
-    let settings = Client::V0_5
-        .documented_settings(&[cluster.master.address("master")?])?
-        .and(&queries::spark_settings())
-        .with(REPLICATE, true)
-        .with("spark.app.id", APPLICATION_ID);
-    let application = Spark::install(sandbox, Peer::SPARK_3_5)?.launch("local[2]", &settings)?;
+    let application = submit(&cluster)?;
 
     // Both runs begin with the same query, so that the first one's files would pass for the
     // second one's, and only the answer would tell.
@@ -58,6 +53,30 @@ pub fn run(context: &Context, suite: Suite) -> Result<()> {
     }
     run_again(&mut queries, &cluster, &other_data).context("the third run under the same id")?;
     queries.application.driver.finish()
+}
+
+/// The join with 20,000 partitions: in peace, and while a worker is killed and started again.
+pub fn run_wide(context: &Context) -> Result<()> {
+    let sandbox = &context.sandbox;
+    let mut cluster = start_cluster(context)?;
+    let mut queries = Queries::new(sandbox, submit(&cluster)?, queries::data(Suite::Short)?)?;
+    join_on_all(&mut queries, &cluster, WIDE_PARTITIONS)?;
+    let victim = &mut cluster.workers[1];
+    let kill = |running: &Running| {
+        strike(running, victim, Node::kill)?;
+        victim.start_again(sandbox)
+    };
+    (queries.join_beside(WIDE_PARTITIONS, kill)).context("the kill")?;
+    queries.application.driver.finish()
+}
+
+fn submit(cluster: &Cluster) -> Result<Application> {
+    let settings = Client::V0_5
+        .documented_settings(&[cluster.master.address("master")?])?
+        .and(&queries::spark_settings())
+        .with(REPLICATE, true)
+        .with("spark.app.id", APPLICATION_ID);
+    Spark::install(cluster.sandbox, Peer::SPARK_3_5)?.launch("local[2]", &settings)
 }
 
 /// Nothing is set but addresses and directories.

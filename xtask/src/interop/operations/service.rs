@@ -56,7 +56,7 @@ fn upgrade_between_fetches(
 ) -> Result<()> {
     sandbox.wait_until("an upgrade in the middle of a query", || {
         let before = croupier.metric(BYTES_SERVED)?;
-        queries.join_beside(|running| {
+        queries.join_beside(PARTITIONS, |running| {
             running.wait_until("a fetch", || Ok(croupier.metric(BYTES_SERVED)? > before))?;
             croupier.upgrade(sandbox)
         })?;
