@@ -10,6 +10,7 @@ mod remote;
 mod restart;
 mod rpc;
 mod scale;
+mod scenarios;
 mod service;
 mod slow_disk;
 mod slow_fs;
@@ -31,6 +32,7 @@ use xtask::sandbox::Sandbox;
 use xtask::settings::Settings;
 use xtask::stock::{self, Stock};
 
+use self::scenarios::{SCENARIOS, Scenario};
 use self::table::Figure;
 
 /// Set in the environment by [`restart`].
@@ -39,86 +41,6 @@ const RESTARTED: &str = "CROUPIER_BENCH_RESTARTED";
 const REMOTE_ONLY: &str = "CROUPIER_BENCH_REMOTE_ONLY";
 /// What Celeborn's start scripts give its daemons.
 const STOCK_MEMORY: [&str; 2] = ["-Xmx1g", "-XX:MaxDirectMemorySize=1g"];
-
-struct Scenario {
-    name: &'static str,
-    title: &'static str,
-    /// The default length of each measurement.
-    seconds: u64,
-    /// Whether it mounts file systems, which needs root.
-    mounts: bool,
-    /// Whether its peer is stock Celeborn.
-    is_remote: bool,
-    /// Whether it takes so long that it runs only when named.
-    is_on_request: bool,
-    /// What a remote scenario cannot fetch once it is isolated.
-    peers: &'static [Peer],
-    run: fn(&Bench) -> Result<()>,
-}
-
-#[rustfmt::skip]
-const SCENARIOS: &[Scenario] = &[
-    Scenario::new("fetch", "Fetching from a warm page cache", 30, fetch::sizes),
-    Scenario::new("many-files", "50,000 map files under 4,096 descriptors", 10, fetch::many_files),
-    Scenario::new("encrypted", "Fetching over encrypted connections", 6, fetch::encrypted),
-    Scenario::new("cold", "Fetching from a cold page cache", 10, cold::run),
-    Scenario::new("slow-disk", "Beside a disk that takes 50 ms a read", 8, slow_disk::plain).mounting(),
-    Scenario::new("slow-disk-tls", "Beside the same disk, over TLS", 6, slow_disk::encrypted).mounting(),
-    Scenario::new("registrations", "1,000 registrations under full load", 10, registrations::run),
-    Scenario::new("restart", "A restart with 100,000 registrations", 0, restart::run),
-    Scenario::new("scale", "Ten times the usual load", 0, scale::run),
-    Scenario::new("push", "Merging the blocks of 16 pushers", 10, push::run),
-    Scenario::new("rpc", "Echoing over Hadoop RPC", 5, rpc::run),
-    Scenario::new("remote-push", "Pushing to a worker and fetching back", 8, remote::push::run).remote(),
-    Scenario::new("shapes", "Merged pushes to narrow and wide shuffles", 4, remote::shapes::run).remote(),
-    Scenario::new("wide", "Writes, commits and reads with 20,000 partitions", 10, remote::wide::run).remote(),
-    Scenario::new("wide-scale", "Ten times those partitions, and ten times the data", 5, remote::wide::scale).remote(),
-    Scenario::new("beyond-cache", "A shuffle larger than memory", 0, remote::beyond_cache::run).remote().on_request(),
-    Scenario::new("queries", "TPC-H queries on real Spark", 0, remote::queries::run).remote().needing(remote::queries::PEERS),
-    Scenario::new("ranges", "32 range readers on 1 GiB of unsorted partitions", 15, remote::ranges::run).remote(),
-    Scenario::new("replication", "The cost of replication", 5, remote::push::replication).remote(),
-    Scenario::new("slots", "A master with simulated workers", 6, remote::slots::run).remote(),
-];
-
-impl Scenario {
-    const fn new(
-        name: &'static str,
-        title: &'static str,
-        seconds: u64,
-        run: fn(&Bench) -> Result<()>,
-    ) -> Self {
-        Self {
-            name,
-            title,
-            seconds,
-            mounts: false,
-            is_remote: false,
-            is_on_request: false,
-            peers: &[],
-            run,
-        }
-    }
-
-    const fn mounting(mut self) -> Self {
-        self.mounts = true;
-        self
-    }
-
-    const fn remote(mut self) -> Self {
-        self.is_remote = true;
-        self
-    }
-
-    const fn on_request(mut self) -> Self {
-        self.is_on_request = true;
-        self
-    }
-
-    const fn needing(mut self, peers: &'static [Peer]) -> Self {
-        self.peers = peers;
-        self
-    }
-}
 
 #[derive(clap::Args)]
 pub struct Options {
