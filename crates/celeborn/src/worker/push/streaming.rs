@@ -17,7 +17,7 @@ use crate::rpc::session::{Session, malformed, misplaced};
 use crate::worker::storage::{BatchHeader, Content, Writer};
 
 const MOST_FRAGMENT_BYTES: usize = 2 << 20;
-/// How much of a batch is read at a time for its replica.
+/// How much of a push is read at a time for its replica.
 const WINDOW_BYTES: usize = 128 << 10;
 /// The memory of the lists that are made of a header, for each of its bytes.
 const HEADER_FACTOR: usize = 16;
@@ -147,13 +147,17 @@ impl Pusher {
         began: Instant,
     ) -> Result<Step, Closed> {
         self.admission.clear();
-        let bytes_of = |position: usize| {
-            let window = WINDOW_BYTES.min(push.batches[position].span.len());
-            Assembly::least_bytes(fragments[position].len()) + 2 * window
+        // The batches of one directory go to the replica through one window.
+        let groups = || (slots.0).chunk_by(|(_, one), (_, next)| one.shares_spool_with(next));
+        let bytes_of = |group: &[(usize, Arc<Writer>)]| {
+            let positions = || group.iter().map(|&(position, _)| position);
+            let len: usize = positions().map(|at| push.batches[at].span.len()).sum();
+            let extents = positions().map(|at| fragments[at].len()).sum();
+            Assembly::least_bytes(extents) + 2 * WINDOW_BYTES.min(len)
         };
         let mut lease = None;
         if let Some(replica) = slots.replica() {
-            let bytes = WAITING_BYTES + (0..fragments.len()).map(bytes_of).sum::<usize>();
+            let bytes = WAITING_BYTES + groups().map(bytes_of).sum::<usize>();
             let bytes = bytes.min(replica.backlog.account().pool().largest_lease());
             lease = Some(session.pause_until(replica.backlog.reserve(bytes)).await?);
         }
@@ -169,18 +173,19 @@ impl Pusher {
         let (id, waiting) = (self.replicas.new_id(), lease.split(WAITING_BYTES));
         let header = push.header_for_replica(id, &taken.stored);
         let mut frame = vec![Part::Bytes(Buffer::new(header, lease.split(0)))];
-        let mut writers = slots.0.iter();
-        for &position in &taken.stored {
-            let found = writers.find(|&&(other, _)| other == position);
-            let directory = found
-                .map_or(slots.first(), |(_, writer)| writer)
-                .directory();
+        let mut stored = taken.stored.iter().peekable();
+        for group in groups() {
+            let positions = (group.iter()).filter_map(|(at, _)| stored.next_if_eq(&at));
+            let directory = group[0].1.directory();
             let content = Scattered {
                 segments: directory.clone(),
-                extents: fragments[position].iter().copied().collect(),
+                extents: positions.flat_map(|&at| &fragments[at]).copied().collect(),
             };
-            let mut paid = lease.split(bytes_of(position));
-            paid.settle(bytes_of(position));
+            if content.extents.count() == 0 {
+                continue;
+            }
+            let mut paid = lease.split(bytes_of(group));
+            paid.settle(bytes_of(group));
             let disk = directory.volume.disk();
             frame.push(read_when_sent(content, disk, directory.tenant, paid));
         }
