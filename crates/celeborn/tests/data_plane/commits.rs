@@ -1,7 +1,5 @@
 //! What a commit answers, and when.
 
-use std::io::ErrorKind::PermissionDenied;
-
 use croupier_celeborn::protocol::{Status, pb};
 use croupier_disk::Op;
 use futures_util::FutureExt;
@@ -112,8 +110,7 @@ async fn a_commit_fails_for_good_if_any_of_its_writes_does() {
         let worker = Worker::start(&[("celeborn.worker.commitFiles.fsync", "true")]);
         worker.reserve(0..1).await;
         worker.push_all(KEY, "0-0", &interleaved(2, 2, 10)).await;
-        let broken = worker.disk.fail(op, name, PermissionDenied);
-        let broken = broken.only(first..usize::MAX);
+        let broken = worker.disk.fail_only(op, name, first..usize::MAX);
         assert_eq!(worker.commit(&["0-0"]).await.failed_primary_ids, ["0-0"]);
         drop(broken);
         assert_eq!(worker.commit(&["0-0"]).await.failed_primary_ids, ["0-0"]);

@@ -72,8 +72,7 @@ async fn a_file_or_an_index_that_a_power_cut_damaged_is_never_served() {
     let mut worker = Worker::start(&[]);
     let file = interleaved(2, 2, 10);
     // A write that fails puts the index in another segment than the batches.
-    let parting = worker.disk.fail(Op::Write, SEGMENTS, PermissionDenied);
-    let parting = parting.only(1..2);
+    let parting = worker.disk.fail_only(Op::Write, SEGMENTS, 1..2);
     worker.store(0, 0, &file).await;
     drop(parting);
     fs::write(worker.path_of("segment-0"), joined(&file[..3])).unwrap();

@@ -15,6 +15,15 @@ pub fn batch(map: i32, id: i32, payload_len: usize) -> Batch {
     Batch(bytes)
 }
 
+/// As [`batch`], with marks that tell each part of a long payload from every other.
+pub fn large_batch(map: i32, id: i32, payload_len: usize) -> Batch {
+    let Batch(mut bytes) = batch(map, id, payload_len);
+    for (number, part) in (0_u32..).zip(bytes[16..].chunks_exact_mut(4000)) {
+        part[..4].copy_from_slice(&number.to_le_bytes());
+    }
+    Batch(bytes)
+}
+
 /// `maps` maps that take turns, from the last to the first.
 pub fn interleaved(maps: i32, rounds: i32, payload_len: usize) -> Vec<Batch> {
     let round = |id| (0..maps).rev().map(move |map| batch(map, id, payload_len));

@@ -1,8 +1,10 @@
+use std::cell::Cell;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use croupier_disk::{Faults, Op, Space};
@@ -11,6 +13,7 @@ use parking_lot::{Condvar, Mutex};
 use super::{shuffle_key, until};
 
 const BLOCK: u64 = 4096;
+const ALL: Range<usize> = 0..usize::MAX;
 /// In the path of every segment.
 pub const SEGMENTS: &str = "/segment-";
 
@@ -26,8 +29,15 @@ pub struct Tampering {
     rules: Mutex<Vec<Arc<Rule>>>,
     log: Mutex<Vec<(Op, PathBuf)>>,
     boots: u128,
+    is_dead: AtomicBool,
+    /// Each thread that has come here holds it until it ends.
+    threads: Arc<()>,
     /// A directory that stands for a file system of so many bytes and inodes.
     file_system: Option<(PathBuf, u64, u64)>,
+}
+
+thread_local! {
+    static PRESENCE: Cell<Option<Arc<()>>> = const { Cell::new(None) };
 }
 
 struct Rule {
@@ -63,23 +73,43 @@ impl Tampering {
         }
     }
 
-    pub fn after_reboot(&self) -> Self {
+    /// For the next worker, after so many reboots.
+    pub fn after(&self, reboots: u128) -> Self {
         Self {
-            boots: self.boots + 1,
+            boots: self.boots + reboots,
             ..Self::default()
         }
     }
 
     pub fn delay(&self, op: Op, text: &str, time: Duration) -> Fault {
-        self.add(op, text, Effect::Delay(time))
+        self.add(op, text, Effect::Delay(time), ALL)
     }
 
     pub fn hold(&self, op: Op, text: &str) -> Fault {
-        self.add(op, text, Effect::Hold)
+        self.add(op, text, Effect::Hold, ALL)
     }
 
     pub fn fail(&self, op: Op, text: &str, kind: io::ErrorKind) -> Fault {
-        self.add(op, text, Effect::Fail(kind))
+        self.add(op, text, Effect::Fail(kind), ALL)
+    }
+
+    /// Fails those that have these numbers, counting from now.
+    pub fn fail_only(&self, op: Op, text: &str, affected: Range<usize>) -> Fault {
+        self.add(
+            op,
+            text,
+            Effect::Fail(io::ErrorKind::PermissionDenied),
+            affected,
+        )
+    }
+
+    /// Lets no more operations begin, and waits for the threads of disks that are closed.
+    pub async fn die(&self) {
+        self.is_dead.store(true, SeqCst);
+        until("the disks are still", || {
+            Arc::strong_count(&self.threads) == 1
+        })
+        .await;
     }
 
     /// The file names that met this operation, in order.
@@ -101,14 +131,14 @@ impl Tampering {
         log.iter().filter(is_it).count()
     }
 
-    fn add(&self, op: Op, text: &str, effect: Effect) -> Fault {
+    fn add(&self, op: Op, text: &str, effect: Effect, affected: Range<usize>) -> Fault {
         let rule = Arc::new(Rule {
             op,
             text: text.to_owned(),
             state: Mutex::new(State {
                 effect,
                 hits: 0,
-                affected: 0..usize::MAX,
+                affected,
             }),
             changed: Condvar::new(),
         });
@@ -119,6 +149,10 @@ impl Tampering {
 
 impl Faults for Tampering {
     fn before(&self, op: Op, path: &Path) -> io::Result<()> {
+        PRESENCE.set(Some(self.threads.clone()));
+        if self.is_dead.load(SeqCst) {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
         self.log.lock().push((op, path.to_owned()));
         let rules = self.rules.lock().clone();
         for rule in rules
@@ -189,12 +223,6 @@ impl Fault {
     pub fn let_others_pass(&self) {
         let mut state = self.0.state.lock();
         state.affected.end = state.hits;
-    }
-
-    /// Acts only on the operations of these numbers. None may be under way yet.
-    pub fn only(self, affected: Range<usize>) -> Self {
-        self.0.state.lock().affected = affected;
-        self
     }
 
     /// Fails what it holds, and all that follows.

@@ -1,4 +1,5 @@
 mod batches;
+mod cipher;
 mod disk;
 mod pair;
 mod requests;
@@ -7,11 +8,11 @@ mod worker;
 use std::fmt::Debug;
 use std::time::Duration;
 
-pub use batches::{Batch, batch, in_range, interleaved, joined, split};
+pub use batches::{Batch, batch, in_range, interleaved, joined, large_batch, split};
 pub use disk::{SEGMENTS, Tampering, segments_of, usage};
 pub use requests::{
-    APP, KEY, WHOLE, chunks, list, local_chunks, next_frame, open_request, push_header,
-    push_merged, read, shuffle_key,
+    APP, KEY, WHOLE, chunks, ids, list, local_chunks, merged_frame, next_frame, open_request,
+    push_header, push_merged, push_merged_to, read, shuffle_key,
 };
 pub use worker::Worker;
 

@@ -82,22 +82,49 @@ pub fn push_header<'a>(id: i64, shuffle_key: &'a str, unique_id: &'a str) -> Hea
     }
 }
 
+/// Those of the partitions' first epochs.
+pub fn ids(partitions: impl Iterator<Item = i32>) -> Vec<String> {
+    partitions.map(|one| format!("{one}-0")).collect()
+}
+
 /// Pushes to primaries of shuffle 0.
 pub async fn push_merged(
     connection: &Connection,
     entries: &[(&str, &Batch)],
 ) -> Result<Bytes, Error> {
+    push_merged_to(connection, KEY, entries).await
+}
+
+pub async fn push_merged_to(
+    connection: &Connection,
+    key: &str,
+    entries: &[(&str, &Batch)],
+) -> Result<Bytes, Error> {
+    let (header, body) = merged(key, entries);
+    soon(connection.request(header, &body)).await
+}
+
+/// What [`push_merged`] sends.
+pub fn merged_frame(entries: &[(&str, &Batch)]) -> Vec<u8> {
+    let (header, body) = merged(KEY, entries);
+    header(0).frame(&body)
+}
+
+fn merged<'a>(
+    shuffle_key: &'a str,
+    entries: &[(&'a str, &Batch)],
+) -> (impl FnOnce(i64) -> Header<'a>, Vec<u8>) {
     let (mut offsets, mut body) = (Vec::new(), Vec::new());
     for (_, batch) in entries {
         offsets.push(body.len() as i32);
         body.extend_from_slice(&batch.0);
     }
-    let header = |id| Header::PushMergedData {
+    let header = move |id| Header::PushMergedData {
         id,
         mode: Mode::Primary,
-        shuffle_key: KEY,
+        shuffle_key,
         unique_ids: entries.iter().map(|&(id, _)| id).collect(),
         offsets,
     };
-    soon(connection.request(header, &body)).await
+    (header, body)
 }

@@ -8,19 +8,21 @@ use std::time::Duration;
 use croupier_base::settings::Settings;
 use croupier_celeborn::client::Connection;
 use croupier_celeborn::protocol::{
-    Header, Location, Mode, Place, Status, Typed, WorkerId, pack, pb,
+    Header, Location, Mode, Place, Slice, Status, Typed, WorkerId, pack, pb,
 };
 use croupier_celeborn::security::Caller;
 use croupier_celeborn::worker::{DataPlane, Port};
-use croupier_net::Server;
+use croupier_net::{Link, Server};
 use futures_util::future::join;
+use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
+use super::cipher::Transparent;
 use super::{
-    APP, Batch, Tampering, next_frame, open_request, push_header, push_merged, read, shuffle_key,
-    soon, until,
+    APP, Batch, Tampering, ids, next_frame, open_request, push_header, push_merged, read,
+    shuffle_key, soon, until,
 };
 
 const HOST: &str = "127.0.0.1";
@@ -31,7 +33,7 @@ pub struct Worker {
     pub disk: Arc<Tampering>,
     pub id: Arc<WorkerId>,
     pub dir: Arc<TempDir>,
-    servers: Vec<Server>,
+    servers: Mutex<Vec<Server>>,
 }
 
 impl Worker {
@@ -92,7 +94,7 @@ impl Worker {
             disk,
             id,
             dir,
-            servers: servers.into(),
+            servers: Mutex::new(servers.into()),
         }
     }
 
@@ -101,13 +103,26 @@ impl Worker {
         self.dir.clone()
     }
 
+    /// Stops it so that not even a write that was under way changes its files afterwards.
+    pub async fn freeze(&self) {
+        self.close();
+        self.disk.die().await;
+    }
+
+    fn close(&self) {
+        self.plane.begin_close();
+        (self.servers.lock().drain(..)).for_each(|server| server.stop(Duration::ZERO));
+        self.plane.close();
+    }
+
     pub fn restart(self, settings: &[(&str, &str)]) -> Self {
-        Self::start_in(self.stop(), settings, Caller::unrestricted())
+        let disk = self.disk.after(0);
+        Self::start_with(self.stop(), settings, Caller::unrestricted(), disk)
     }
 
     /// Restarts it under another boot id.
     pub fn reboot(self, settings: &[(&str, &str)]) -> Self {
-        let disk = self.disk.after_reboot();
+        let disk = self.disk.after(1);
         Self::start_with(self.stop(), settings, Caller::unrestricted(), disk)
     }
 
@@ -153,6 +168,32 @@ impl Worker {
 
     pub async fn reader(&self) -> Connection {
         Connection::open(HOST, self.id.fetch_port).await.unwrap()
+    }
+
+    /// A reader for which the worker has to give every byte to a cipher.
+    pub async fn ciphered_reader(&self, cipher_batch: usize) -> Connection {
+        let (options, plane) = (self.plane.net_options(Port::Fetch), self.plane.clone());
+        let serve = move |mut link: Link| {
+            let plane = plane.clone();
+            async move {
+                link.push_layer(Box::new(Transparent(cipher_batch)))?;
+                plane.serve(Port::Fetch, link, Caller::unrestricted()).await
+            }
+        };
+        let server = Server::start(TcpListener::bind((HOST, 0)).unwrap(), options, serve).unwrap();
+        let port = server.local_addr().port();
+        self.servers.lock().push(server);
+        Connection::open(HOST, port).await.unwrap()
+    }
+
+    pub async fn slice(&self, slice: Slice) -> Vec<u8> {
+        let mut socket = Self::socket(self.id.fetch_port).await;
+        let request = Header::ChunkFetchRequest(slice).frame(&[]);
+        socket.write_all(&request).await.unwrap();
+        match Header::decode_frame(&soon(next_frame(&mut socket)).await).unwrap() {
+            (Header::ChunkFetchSuccess(answered), body) if answered == slice => body.to_vec(),
+            other => panic!("{other:?}"),
+        }
     }
 
     pub async fn ask<R: Typed>(&self, request: &impl Typed) -> R {
@@ -243,6 +284,23 @@ impl Worker {
         soon(join(send, check)).await;
     }
 
+    /// Gives each partition of shuffle 0 one batch, in merged pushes of 64 KiB as a client does.
+    pub async fn push_to_each(
+        &self,
+        partitions: impl Iterator<Item = i32> + Clone,
+        batch_of: impl Fn(i32) -> Batch,
+    ) {
+        let (ids, batches) = (
+            ids(partitions.clone()),
+            Vec::from_iter(partitions.map(batch_of)),
+        );
+        let entries = Vec::from_iter(ids.iter().map(String::as_str).zip(&batches));
+        let pusher = self.pusher().await;
+        for some in entries.chunks((64_usize << 10).div_ceil(batches[0].0.len())) {
+            assert_eq!(push_merged(&pusher, some).await.unwrap()[..], [0]);
+        }
+    }
+
     /// Reserves, fills and commits the file `<partition>-0-0`.
     pub async fn store(
         &self,
@@ -296,6 +354,13 @@ impl Worker {
         self.of_pool("memoryUsedBytes", pool)
     }
 
+    /// Of all pools.
+    pub fn memory_used(&self) -> u64 {
+        let all = self.plane.metrics().into_iter();
+        let pools = all.filter(|one| one.name() == "memoryUsedBytes");
+        pools.map(|one| one.read().value() as u64).sum()
+    }
+
     pub fn pool_waits(&self, pool: &str) -> usize {
         self.of_pool("memoryWaits", pool) as usize
     }
@@ -342,10 +407,6 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        self.plane.begin_close();
-        self.servers
-            .drain(..)
-            .for_each(|server| server.stop(Duration::ZERO));
-        self.plane.close();
+        self.close();
     }
 }
