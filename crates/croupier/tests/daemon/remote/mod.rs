@@ -3,6 +3,8 @@
 mod cluster_secret;
 mod commands;
 mod faults;
+#[cfg(target_os = "linux")]
+mod large;
 mod rolling_restart;
 mod start;
 mod support;
