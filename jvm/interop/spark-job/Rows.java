@@ -26,6 +26,11 @@ final class Rows {
     return IntStream.range(0, MAPS).boxed().flatMap(map -> of(map, rowsPerMap));
   }
 
+  /** One row of this size, with a key that no other row has. */
+  static Tuple2<Integer, byte[]> large(int bytes) {
+    return row(Integer.MAX_VALUE, bytes);
+  }
+
   /** Changes if a row is lost, repeated or altered, but not with the order of the rows. */
   static long digest(Iterator<Tuple2<Integer, byte[]>> rows) {
     long sum = 0;
@@ -37,11 +42,12 @@ final class Rows {
   }
 
   private static Stream<Tuple2<Integer, byte[]>> of(int map, int rowsPerMap) {
-    return IntStream.range(map * rowsPerMap, (map + 1) * rowsPerMap).mapToObj(Rows::row);
+    return IntStream.range(map * rowsPerMap, (map + 1) * rowsPerMap)
+        .mapToObj(key -> row(key, ROW_BYTES));
   }
 
-  private static Tuple2<Integer, byte[]> row(int key) {
-    byte[] value = new byte[ROW_BYTES];
+  private static Tuple2<Integer, byte[]> row(int key, int bytes) {
+    byte[] value = new byte[bytes];
     new Random(key).nextBytes(value);
     return new Tuple2<>(key, value);
   }

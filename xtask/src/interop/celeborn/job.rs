@@ -107,6 +107,12 @@ impl<'a> Job<'a> {
         self.application.shuffle(&name, rows, Settings::new())
     }
 
+    /// Like [`Self::write`], with one more row of this size.
+    pub fn write_large_row(&mut self, bytes: u64) -> Result<Workload> {
+        let (name, options) = (self.next_name(), Settings::new().with("large.row", bytes));
+        self.application.shuffle(&name, ROWS, options)
+    }
+
     pub fn has_logged(&self, text: &str) -> Result<bool> {
         Ok(self.application.driver.logged(text)?.is_some())
     }

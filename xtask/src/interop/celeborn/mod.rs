@@ -31,6 +31,7 @@ pub fn cases(stock: Option<&Stock>) -> Vec<Case> {
         add("job-plain", single::plain_and_skewed, Short);
         add("job-splits", single::splits, Full);
         add("job-local-reads", single::local_reads, Full);
+        add("job-large-record", single::large_record, Full);
         add("job-secure", cluster::secure, Short);
         add("job-same-id", runs::same_id, Short);
         add("job-same-id-secure", runs::same_id_authenticated, Full);

@@ -84,6 +84,21 @@ pub fn splits(context: &Context, client: &Client) -> Result<()> {
     job.finish()
 }
 
+/// One row that is larger than any push that a worker holds in memory.
+pub fn large_record(context: &Context, client: &Client) -> Result<()> {
+    const BYTES: u64 = 80 << 20;
+    // The client makes several copies of it.
+    let settings = Settings::new().with("spark.driver.memory", "2g");
+    let (worker, mut job) = start(context, client, &settings)?;
+    let workload = job.write_large_row(BYTES)?;
+    job.read(&workload)?;
+    for name in ["receivedBytes", "sentBytes"] {
+        let bytes = worker.metric(name)?;
+        ensure!((BYTES..2 * BYTES).contains(&bytes), "{name} is {bytes}");
+    }
+    job.finish()
+}
+
 /// Reducers that open the worker's files themselves, whole and by range.
 pub fn local_reads(context: &Context, client: &Client) -> Result<()> {
     let settings = Settings::new()
