@@ -18,6 +18,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// While an operator may be waiting for the master to call the worker ready.
 const EAGER_INTERVAL: Duration = Duration::from_secs(2);
+const WORKLOAD_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) struct Heartbeat<'a> {
     shared: &'a Shared,
@@ -41,6 +42,7 @@ impl<'a> Heartbeat<'a> {
         let mut changes = shared.life.subscribe();
         loop {
             changes.mark_unchanged();
+            let was_near_a_limit = shared.data.is_near_a_limit();
             let outcome = self.beat().await;
             let was_in_touch = shared.in_touch.send_replace(Some(outcome.is_ok()));
             match outcome {
@@ -58,6 +60,7 @@ impl<'a> Heartbeat<'a> {
                     tokio::select! {
                         () = sleep(interval) => continue,
                         _ = changes.changed() => continue,
+                        () = workload_changed(shared, was_near_a_limit) => continue,
                         () = self.masters.hung_up() => {}
                     }
                 }
@@ -208,11 +211,18 @@ impl<'a> Heartbeat<'a> {
                 .collect(),
             request_id: request_id(),
             consumption,
-            high_workload: false,
+            high_workload: shared.data.is_near_a_limit(),
             worker_status: Some(pb::WorkerStatus {
                 state: life.state.into(),
                 state_start_time: since_1970.unwrap_or_default().as_millis() as i64,
             }),
         }
+    }
+}
+
+/// A table can fill between two heartbeats, and Spark can fall back only before it has slots.
+async fn workload_changed(shared: &Shared, was_near_a_limit: bool) {
+    while shared.data.is_near_a_limit() == was_near_a_limit {
+        sleep(WORKLOAD_INTERVAL).await;
     }
 }

@@ -1,6 +1,7 @@
 //! The widest shuffle, on the control ports.
 
-use croupier_celeborn::client::Connection;
+use croupier_celeborn::client::{Connection, Shuffle};
+use croupier_celeborn::master::Standing;
 use croupier_celeborn::protocol::control::{MASTER, WORKER};
 use croupier_celeborn::protocol::{Location, MAX_PARTITIONS, Mode, Place, pack, pb, unpack};
 
@@ -88,4 +89,34 @@ async fn a_worker_reads_requests_that_name_a_million_slots() {
     };
     let reply: pb::CommitFilesResponse = connection.ask(WORKER, &request).await.unwrap();
     assert!(reply.failed_primary_ids == request.primary_ids);
+}
+
+#[tokio::test]
+async fn a_worker_near_its_limit_is_not_offered_until_it_has_room_again() {
+    let (host, machine) = (Machine::new(), Machine::new());
+    let master = host.master(&settings(&[]));
+    // No heartbeat is due while the test runs.
+    let small = settings(&[
+        ("croupier.memory.limit", "16m"),
+        ("celeborn.master.heartbeat.worker.timeout", "1h"),
+    ]);
+    let worker = machine.worker(&small, &[host.port()]).await;
+    master.sees(worker.id(), Standing::Available).await;
+    let (connection, mut shuffles) = (host.connect().await, Vec::new());
+    for number in 0.. {
+        let key = format!("app-{number}").parse().unwrap();
+        let Ok(shuffle) = Shuffle::place(&connection, key, 500, false).await else {
+            break;
+        };
+        if shuffle.reserve().await.is_err() {
+            break;
+        }
+        shuffles.push(shuffle);
+    }
+    master.sees(worker.id(), Standing::Excluded).await;
+
+    for shuffle in shuffles {
+        shuffle.commit(0).await.unwrap();
+    }
+    master.sees(worker.id(), Standing::Available).await;
 }

@@ -112,6 +112,7 @@ async fn readers_that_never_read_are_bounded_and_hold_up_no_other_application() 
 
     assert_is_served(&worker, OTHER_KEY, "0-0-0", &file).await;
     assert!(worker.pool_used("replies") + worker.pool_used("requests") < 16 << 20);
+    assert_eq!(worker.metric("EvictedConnectionCount"), 0);
 }
 
 #[tokio::test]
@@ -126,6 +127,7 @@ async fn readers_that_never_read_hold_up_no_reader_of_the_same_file() {
     .await;
 
     assert_is_served(&worker, KEY, "0-0-0", &file).await;
+    assert_eq!(worker.metric("EvictedConnectionCount"), 0);
 }
 
 #[tokio::test]

@@ -46,7 +46,7 @@ async fn a_million_slots_are_open_in_two_gibibytes() {
 async fn ten_million_committed_files_would_take_a_fraction_of_two_gibibytes() {
     const FILES: usize = 40_000;
     // A worker among many has only every so-manieth partition, which a bitmap holds less well.
-    for (workers, most_bytes_each) in [(1, 8), (50, 48)] {
+    for (workers, most_bytes_each) in [(1, 8), (50, 24)] {
         let worker = Worker::start(&[TWO_GIB]);
         let partitions = (0..).step_by(workers).take(FILES);
         let locations = Vec::from_iter(partitions.clone().map(|one| worker.location(one)));

@@ -112,7 +112,8 @@ impl Commit {
     pub fn table_bytes(&self) -> usize {
         let listed = self.listed.iter().flat_map(|page| &page.files);
         let of_file = |one: &Layout| size_of::<Layout>() + 2 * one.encoded_len();
-        let of_names = self.stored.bytes() + self.empty.bytes();
+        // Its shuffle has the names too.
+        let of_names = 2 * (self.stored.bytes() + self.empty.bytes());
         size_of::<Self>()
             + of_names
             + size_of_val(&self.pages[..])

@@ -1,6 +1,6 @@
 use std::{fmt, io};
 
-use roaring::RoaringTreemap;
+use roaring::{RoaringBitmap, RoaringTreemap};
 
 /// Names a partition file within its shuffle. Paths are made from these numbers, never from a
 /// client's text.
@@ -66,12 +66,11 @@ impl Names {
         Self(&self.0 - &others.0)
     }
 
-    /// At least what it takes in memory, where a sparse bitmap is mostly headers.
+    /// At least what it takes in memory, where lists grow by doubling.
     pub fn bytes(&self) -> usize {
-        let bitmaps = self.0.bitmaps();
-        bitmaps
-            .map(|(_, one)| 256 + 6 * one.serialized_size())
-            .sum()
+        let containers = |one: &RoaringBitmap| one.statistics().n_containers as usize;
+        let bytes = |one| 256 + 96 * containers(one) + 2 * one.serialized_size();
+        self.0.bitmaps().map(|(_, one)| bytes(one)).sum()
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
