@@ -2,15 +2,18 @@
 //! is of interest. A byte is read into the buffer from which it is written.
 
 use std::fs::{self, File};
+use std::future::poll_fn;
 use std::io::{self, ErrorKind, Write};
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
 use croupier_celeborn::protocol::{Bare, Header, Prefix, Slice, pb};
 use parking_lot::Mutex;
-use tokio::io::{AsyncWriteExt, Interest};
+use tokio::io::{AsyncRead, AsyncWriteExt, Interest, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Builder;
 
@@ -53,13 +56,13 @@ async fn converse(mut socket: TcpStream, store: &Mutex<Store>) -> io::Result<()>
     socket.set_nodelay(true)?;
     let (mut partial, mut replies, mut fetches) = (Vec::new(), Vec::new(), Vec::new());
     loop {
-        socket.readable().await?;
-        let received = (store.lock()).receive(&socket, &mut partial, &mut replies, &mut fetches);
-        match received {
-            Ok(0) => return Ok(()),
-            Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
-            _ => socket.write_all(&replies).await?,
+        let receive = |cx: &mut Context| {
+            (store.lock()).poll_receive(cx, &mut socket, &mut partial, &mut replies, &mut fetches)
+        };
+        if poll_fn(receive).await? == 0 {
+            return Ok(());
         }
+        socket.write_all(&replies).await?;
         replies.clear();
         for slice in fetches.drain(..) {
             let chunk = store.lock().chunk(slice.chunk_index);
@@ -101,16 +104,23 @@ struct Store {
 
 impl Store {
     /// Reads once, and returns how much. `partial` carries the start of a frame to the next call.
-    fn receive(
+    fn poll_receive(
         &mut self,
-        socket: &TcpStream,
+        cx: &mut Context,
+        socket: &mut TcpStream,
         partial: &mut Vec<u8>,
         replies: &mut Vec<u8>,
         fetches: &mut Vec<Slice>,
-    ) -> io::Result<usize> {
+    ) -> Poll<io::Result<usize>> {
         let (mut at, start) = (self.filled, self.filled + partial.len());
-        let room = self.buffer.get_mut(start..).ok_or(ErrorKind::InvalidData)?;
-        let received = socket.try_read(room)?;
+        let room = self
+            .buffer
+            .get_mut(start..)
+            .ok_or_else(|| io::Error::other("a frame is too large"))?;
+        let mut room = ReadBuf::new(room);
+        // Unlike `try_read`, this takes a short read for an empty socket, which saves a call.
+        ready!(Pin::new(socket).poll_read(cx, &mut room))?;
+        let received = room.filled().len();
         self.buffer[at..start].copy_from_slice(partial);
         let end = start + received;
         while let Ok((header, body)) = Header::decode_frame(&self.buffer[at..end]) {
@@ -143,7 +153,7 @@ impl Store {
         if self.filled >= WRITE_BYTES {
             self.write()?;
         }
-        Ok(received)
+        Poll::Ready(Ok(received))
     }
 
     fn write(&mut self) -> io::Result<()> {
