@@ -142,7 +142,7 @@ pub fn scale(bench: &Bench) -> Result<()> {
     };
     let (maps, partitions) = (20, 20_000);
     let (usual, figures) = measure("20,000 partitions", maps, partitions)?;
-    let mut figures = Vec::from(figures);
+    let (mut figures, mut outcome) = (Vec::from(figures), Ok(()));
     for (name, maps, partitions) in [
         (
             "Ten times the partitions",
@@ -151,7 +151,15 @@ pub fn scale(bench: &Bench) -> Result<()> {
         ),
         ("Ten times the data", maps * FACTOR, partitions),
     ] {
-        let (seconds, more) = measure(name, maps, partitions)?;
+        // A size that the worker refuses fails the run, but does not hide the other one.
+        let (seconds, more) = match measure(name, maps, partitions) {
+            Ok(measured) => measured,
+            Err(error) => {
+                eprintln!("{error:#}");
+                outcome = Err(error);
+                continue;
+            }
+        };
         let goal = Goal::AtMost(FACTOR.into());
         figures.push(Figure::new(
             format!("{name}: growth of the time"),
@@ -161,5 +169,5 @@ pub fn scale(bench: &Bench) -> Result<()> {
         figures.extend(more);
     }
     table::print_sides(table::NO_SIDE, ("Croupier", &figures), table::NO_SIDE);
-    Ok(())
+    outcome
 }
