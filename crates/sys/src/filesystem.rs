@@ -16,6 +16,23 @@ pub fn filesystem_id(fd: impl AsFd) -> io::Result<u64> {
     }
 }
 
+/// A number that changes when the file system holding `fd` is mounted anew, or 0 if the system has
+/// none. Before Linux 6.8 a new mount can get the old one's.
+pub fn mount_id(fd: impl AsFd) -> u64 {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{AtFlags, StatxFlags, statx};
+        const MNT_ID_UNIQUE: StatxFlags = StatxFlags::from_bits_retain(0x4000);
+        let wanted = StatxFlags::MNT_ID | MNT_ID_UNIQUE;
+        statx(fd, "", AtFlags::EMPTY_PATH, wanted).map_or(0, |found| found.stx_mnt_id)
+    }
+    #[cfg(not(target_os = "linux"))]
+    {
+        let _ = fd;
+        0
+    }
+}
+
 /// A number from the UUID of the XFS file system that holds `directory`; `None` on any other.
 ///
 /// There the [`filesystem_id`] is the device's number, which a reboot can change.

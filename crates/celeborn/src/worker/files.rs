@@ -60,9 +60,13 @@ impl Files {
         self.commits.iter().find(|commit| commit.contains(name))
     }
 
-    /// The caller has removed its files' slots.
-    pub fn add_commit(&mut self, commit: Arc<Commit>) {
+    /// Frees the room of slots that were removed.
+    pub fn shrink(&mut self) {
         self.slots.shrink_to(2 * self.slots.len());
+    }
+
+    /// The caller removes its files' slots.
+    pub fn add_commit(&mut self, commit: Arc<Commit>) {
         if commit.stored.is_empty() && commit.empty.is_empty() {
             return;
         }

@@ -92,6 +92,14 @@ impl Memory {
         }
     }
 
+    /// That of the push port, which `takes_primaries`, or of the replicate port.
+    pub fn input_of(&self, takes_primaries: bool) -> &Arc<Pool> {
+        match takes_primaries {
+            true => &self.push_input,
+            false => &self.replica_input,
+        }
+    }
+
     /// The share of the pushes that wait for `worker`.
     pub fn for_replica(&self, worker: &Arc<WorkerId>) -> Arc<ArrivalQueue> {
         let share = || ArrivalQueue::new(&self.forwards.share(0, BACKLOG_BYTES)).into();

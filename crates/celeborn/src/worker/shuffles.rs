@@ -69,6 +69,8 @@ pub(super) struct Shuffle {
     pub connection: Mutex<ConnectionRef>,
     pub expired: Signal,
     generation: u64,
+    /// The number of this start, if the shuffle was found at it.
+    restored: Option<u64>,
     pub files: RwLock<Files>,
 }
 
@@ -96,7 +98,12 @@ impl Shuffles {
             let shuffle = table.entry(key.clone()).or_insert_with(|| {
                 let mut lease = memory.empty_lease();
                 lease.settle(SHUFFLE_BYTES);
-                Shuffle::new(found.owner.clone(), found.generation, lease)
+                Shuffle::new(
+                    found.owner.clone(),
+                    found.generation,
+                    Some(first_free),
+                    lease,
+                )
             });
             // An earlier generation proves nothing by itself: its disk may have been away.
             let is_earlier = begun.get(&key).is_some_and(|&at| found.generation < at);
@@ -146,7 +153,7 @@ impl Shuffles {
                     ..claim.owner
                 };
                 let generation = self.next_generation.fetch_add(1, Relaxed);
-                let shuffle = Shuffle::new(owner, generation, lease);
+                let shuffle = Shuffle::new(owner, generation, None, lease);
                 (shuffle.clone(), table.insert(key.clone(), shuffle))
             }
         };
@@ -190,12 +197,13 @@ impl Shuffles {
 }
 
 impl Shuffle {
-    fn new(owner: Owner, generation: u64, lease: Lease) -> Arc<Self> {
+    fn new(owner: Owner, generation: u64, restored: Option<u64>, lease: Lease) -> Arc<Self> {
         Arc::new(Self {
             owner,
             connection: Mutex::default(),
             expired: Signal::default(),
             generation,
+            restored,
             files: Files::new(lease).into(),
         })
     }
@@ -229,7 +237,7 @@ impl Shuffle {
         {
             return known.clone();
         }
-        let name = Directory::name_for(&self.owner, self.generation);
+        let name = Directory::name_for(&self.owner, self.generation, self.restored);
         let (application, expired) = (&self.owner.application, self.expired.clone());
         let directory = Directory::new(volume.clone(), name, application, expired, (0, 0));
         directories.push(directory.clone());

@@ -132,3 +132,39 @@ async fn a_commit_that_times_out_goes_on_and_its_retry_succeeds() {
     worker.until_metric("ActiveSlotsCount", 0).await;
     assert_eq!(worker.commit(&["0-0"]).await.committed_primary_ids, ["0-0"]);
 }
+
+#[tokio::test]
+async fn a_worker_that_is_stopping_commits_and_reports_what_it_has() {
+    let settings = [("celeborn.worker.commitFiles.fsync", "true")];
+    let (worker, file) = (Worker::start(&settings), interleaved(2, 2, 10));
+    worker.store(0, 0, &file).await;
+    let worker = worker.restart(&settings);
+    worker.reserve(1..2).await;
+    worker.push_all(KEY, "1-0", &file).await;
+
+    worker.plane.begin_close();
+    let ids = ["0-0", "1-0"];
+    assert_eq!(worker.commit(&ids).await.committed_primary_ids, ids);
+}
+
+#[tokio::test]
+async fn an_epoch_past_the_protocol_s_numbers_names_no_other_file() {
+    let worker = Worker::start(&[]);
+    worker.store(0, 3, &interleaved(2, 2, 10)).await;
+    let ids = ["3-2147483648"];
+    assert_eq!(worker.commit(&ids).await.failed_primary_ids, ids);
+}
+
+#[tokio::test]
+async fn the_maps_that_a_file_notes_are_paid_for() {
+    let worker = Worker::start(&[]);
+    let request = pb::ReserveSlots {
+        range_read_filter: true,
+        ..Worker::reservation(&[worker.location(0)])
+    };
+    worker.reserve_with(request).await;
+    let before = worker.pool_used("slots");
+    let file = Vec::from_iter((0..2000).map(|map| batch(3 * map, 0, 1)));
+    worker.push_all(KEY, "0-0", &file).await;
+    assert!(worker.pool_used("slots") >= before + 2 * 2000);
+}

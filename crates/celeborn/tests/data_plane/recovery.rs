@@ -135,3 +135,32 @@ async fn a_record_of_a_later_format_stops_the_start_and_nothing_is_deleted() {
     assert_says(opened.err().unwrap(), "needs a newer Croupier");
     assert!(data.exists());
 }
+
+#[tokio::test]
+async fn a_directory_that_cannot_be_read_at_one_start_is_not_written_over() {
+    let settings = [("celeborn.worker.storage.dirs", "DIR/a,DIR/b")];
+    let worker = Worker::start(&settings);
+    let file = |partition: i32| interleaved(2, 2, 10 + partition as usize);
+    for partition in 0..2 {
+        worker.reserve_on(partition as usize, partition).await;
+        worker.store(0, partition, &file(partition)).await;
+    }
+    let second = worker.dir.path().join("b");
+    let on_second = worker
+        .paths()
+        .into_iter()
+        .find(|it| it.starts_with(&second));
+    let unreadable = on_second.unwrap().with_file_name("commit-9");
+    fs::create_dir(&unreadable).unwrap();
+
+    let worker = worker.restart(&settings);
+    assert_eq!(worker.commit(&["1-0"]).await.failed_primary_ids, ["1-0"]);
+    worker.reserve_on(1, 2).await;
+    worker.store(0, 2, &file(2)).await;
+    fs::remove_dir(unreadable).unwrap();
+    let worker = worker.restart(&settings);
+    for partition in 0..3 {
+        let name = format!("{partition}-0-0");
+        assert_eq!(worker.read(&name, WHOLE).await, file(partition));
+    }
+}

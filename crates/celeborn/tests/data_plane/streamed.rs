@@ -226,3 +226,20 @@ async fn a_push_of_just_under_2_gib_is_stored_and_served() {
         assert!(piece == expected);
     }
 }
+
+#[tokio::test]
+async fn a_long_push_that_waits_for_its_disk_holds_up_only_its_own_connection_s_forwards() {
+    let (primary, replica) = (Worker::start(&[SMALL]), Worker::start(&[SMALL]));
+    primary.reserve_pairs(&replica, 0..2).await;
+    let file = [batch(0, 0, 10), large_batch(0, 1, 3 * MIB), batch(0, 2, 10)];
+    let read_back = primary.disk.hold(Op::Read, "segment");
+    let meanwhile = async {
+        read_back.reached().await;
+        primary.push_all(KEY, "1-0", &interleaved(2, 2, 10)).await;
+        drop(read_back);
+    };
+    tokio::join!(primary.push_all(KEY, "0-0", &file), meanwhile);
+
+    replica.commit_replicas(&["0-0"]).await;
+    assert_eq!(replica.read("0-0-1", WHOLE).await, file);
+}

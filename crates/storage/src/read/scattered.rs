@@ -110,7 +110,9 @@ impl Scattered {
                     is_possible = *by == shift && known.file().path() == file.path();
                 }
                 None => {
-                    let may_pin = files.len() < MOST_FILES && file.can_send(io);
+                    let may_pin = files.len() < MOST_FILES
+                        && !self.segments.is_growing(extent.segment)
+                        && file.can_send(io);
                     let pinned = may_pin.then(|| file.pin()).flatten();
                     is_possible = pinned.is_some();
                     files.extend(pinned.map(|pinned| (extent.segment, pinned, shift)));

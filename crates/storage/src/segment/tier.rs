@@ -11,6 +11,11 @@ use super::Extent;
 pub trait Segments: Send + Sync + 'static {
     /// A file that holds the extent's bytes, and their offset in it.
     fn locate(&self, io: &Io<'_>, extent: Extent) -> io::Result<(Arc<OpenFile>, u64)>;
+
+    /// Whether it may still be written to. XFS then makes its readers wait for the write.
+    fn is_growing(&self, _segment: u32) -> bool {
+        false
+    }
 }
 
 /// A place for one spool's segments. Bytes are only ever added, and a number is never given twice.

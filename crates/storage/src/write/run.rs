@@ -37,8 +37,9 @@ pub(super) struct Cursor {
     /// The open block's place in the run.
     block: Option<u32>,
     is_pooled: bool,
-    /// What it has taken lately, which is what it is likely to take again.
-    likely: usize,
+    /// What it has taken in this run and in the one before, which it is likely to take again.
+    taken: usize,
+    taken_before: usize,
 }
 
 impl Run {
@@ -81,7 +82,7 @@ impl Run {
             let start = cursor.open.len();
             let (fitting, rest) = bytes.split_at(bytes.len().min(cursor.open.capacity() - start));
             cursor.open.extend_from_slice(fitting);
-            cursor.likely += fitting.len();
+            cursor.taken += fitting.len();
             let piece = Piece {
                 track,
                 record: std::mem::take(&mut record),
@@ -114,13 +115,16 @@ impl Run {
         Some(block)
     }
 
+    /// The cursor goes on in another run.
+    pub fn part_with(&mut self, cursor: &mut Cursor) {
+        self.retire(cursor);
+        cursor.taken_before = std::mem::take(&mut cursor.taken);
+    }
+
     /// Takes all of the cursor's memory over.
-    pub fn retire(&mut self, cursor: &mut Cursor) {
+    fn retire(&mut self, cursor: &mut Cursor) {
         self.close_block(cursor);
         let unused = std::mem::take(&mut cursor.open);
-        if unused.capacity() > self.record_bytes {
-            cursor.likely = 0;
-        }
         if std::mem::take(&mut cursor.is_pooled) {
             self.pages.push(unused);
         }
@@ -129,7 +133,8 @@ impl Run {
     /// More than the `needed` bytes, which are paid for, is taken only if memory is free.
     fn refill(&mut self, cursor: &mut Cursor, pages: &Pages, needed: usize) {
         self.retire(cursor);
-        let (held, wanted) = (self.lease.bytes(), needed.max(cursor.likely));
+        let likely = cursor.taken.max(cursor.taken_before);
+        let (held, wanted) = (self.lease.bytes(), needed.max(likely));
         let mut bytes = wanted.min(Pages::BYTES);
         if bytes > needed && !self.lease.try_grow_to(held + bytes) {
             bytes = needed;

@@ -213,7 +213,7 @@ impl<T: Tier> Spool<T> {
             return;
         }
         let mut run = std::mem::replace(&mut state.run, self.new_run());
-        (state.cursors.values_mut()).for_each(|cursor| run.retire(cursor));
+        (state.cursors.values_mut()).for_each(|cursor| run.part_with(cursor));
         self.count_held_back(state);
         state.handed_over += 1;
         let flushing = Flushing::new(run, self.options.destination.backlog.account());

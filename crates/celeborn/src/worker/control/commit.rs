@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::RwLockWriteGuard;
 use tokio::time::timeout_at;
 
 use super::settle::settle;
@@ -69,6 +70,8 @@ fn begin(reader: &Arc<Reader>, shuffle: &Arc<Shuffle>, request: &pb::CommitFiles
     let mut files = shuffle.files.write();
     files.note_ended_maps(&request.map_attempts);
     for name in named(&request.primary_ids, &request.replica_ids).filter_map(|one| one.name) {
+        // Network threads wait for this lock.
+        RwLockWriteGuard::bump(&mut files);
         match files.get(name) {
             Some(Slot::Closing(earlier)) => unsettled.push(earlier.clone()),
             Some(Slot::Open(writer)) => {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use parking_lot::RwLockWriteGuard;
+
 use crate::worker::error::RequestError;
 use crate::worker::fetch::Reader;
 use crate::worker::files::Slot;
@@ -18,7 +20,10 @@ pub async fn settle(reader: &Reader, shuffle: &Shuffle, writers: Vec<Arc<Writer>
         () = shuffle.expired.raised() => None,
     };
     let mut files = shuffle.files.write();
+    commit.iter().for_each(|it| files.add_commit(it.clone()));
     for writer in writers {
+        // Network threads wait for this lock.
+        RwLockWriteGuard::bump(&mut files);
         if commit.as_ref().is_some_and(|it| it.contains(writer.name)) {
             files.remove(writer.name);
         } else {
@@ -26,7 +31,7 @@ pub async fn settle(reader: &Reader, shuffle: &Shuffle, writers: Vec<Arc<Writer>
             files.set(writer.name, Slot::Lost);
         }
     }
-    commit.into_iter().for_each(|it| files.add_commit(it));
+    files.shrink();
 }
 
 async fn write_out(reader: &Reader, shuffle: &Shuffle, writers: &[Arc<Writer>]) -> Arc<Commit> {

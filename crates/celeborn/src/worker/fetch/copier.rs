@@ -25,7 +25,7 @@ impl Copier {
         Self {
             context,
             indexes,
-            copies: [Joint::new(), Joint::new()],
+            copies: [Joint::for_readers(), Joint::for_readers()],
         }
     }
 

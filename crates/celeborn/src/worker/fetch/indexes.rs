@@ -32,6 +32,7 @@ pub struct Indexes {
     context: Arc<Context>,
     cache: Mutex<Cache>,
     loads: Joint<Cached>,
+    batch_loads: Joint<Cached>,
 }
 
 impl Indexes {
@@ -39,7 +40,8 @@ impl Indexes {
         Arc::new(Self {
             context,
             cache: Mutex::default(),
-            loads: Joint::new(),
+            loads: Joint::for_commits(),
+            batch_loads: Joint::for_readers(),
         })
     }
 
@@ -159,7 +161,11 @@ impl Indexes {
             indexes.cache.lock().insert(key, loaded.clone());
             Ok(loaded)
         };
-        let waiter = self.loads.join(&self.context, directory, key, load);
+        let loads = match key.kind {
+            Kind::Batches => &self.batch_loads,
+            _ => &self.loads,
+        };
+        let waiter = loads.join(&self.context, directory, key, load);
         let loaded = waiter.outcome().await?.downcast();
         Ok(loaded.unwrap_or_else(|_| unreachable!("a key's kind fixes its type")))
     }

@@ -14,18 +14,33 @@ use crate::worker::storage::Directory;
 type Outcome<T> = Result<T, RequestError>;
 type Table<T> = Arc<Mutex<HashMap<Key, watch::Receiver<Option<Outcome<T>>>>>>;
 
-pub struct Joint<T>(Table<T>);
+pub struct Joint<T> {
+    table: Table<T>,
+    gives_up_at_close: bool,
+}
 
 /// A job's place in the table. While it is held, no second attempt can begin.
 struct Place<T>(Table<T>, Key);
 
 impl<T: Clone + Send + Sync + 'static> Joint<T> {
-    pub fn new() -> Self {
-        Self(Table::default())
+    /// For work that only readers wait for, and that is given up when the worker begins to stop.
+    pub fn for_readers() -> Self {
+        Self {
+            table: Table::default(),
+            gives_up_at_close: true,
+        }
     }
 
-    /// Starts `work` unless it is under way. It goes on when its waiters leave, and is given up only
-    /// when the shuffle expires or the worker stops.
+    /// For work that a commit may wait for, which a worker that is stopping still answers.
+    pub fn for_commits() -> Self {
+        Self {
+            gives_up_at_close: false,
+            ..Self::for_readers()
+        }
+    }
+
+    /// Starts `work` unless it is under way. It goes on when its waiters leave, but not when the
+    /// shuffle expires.
     pub fn join(
         &self,
         context: &Context,
@@ -33,15 +48,16 @@ impl<T: Clone + Send + Sync + 'static> Joint<T> {
         key: Key,
         work: impl Future<Output = Outcome<T>> + Send + 'static,
     ) -> Waiter<T> {
-        let mut table = self.0.lock();
+        let mut table = self.table.lock();
         if let Some(running) = table.get(&key) {
             return Waiter(running.clone());
         }
         let (publisher, waiter) = watch::channel(None);
         table.insert(key, waiter.clone());
         drop(table);
-        let place = Place(self.0.clone(), key);
-        let (closed, expired) = (context.closed.clone(), directory.expired.clone());
+        let place = Place(self.table.clone(), key);
+        let closed = self.gives_up_at_close.then(|| context.closed.clone());
+        let (closed, expired) = (closed.unwrap_or_default(), directory.expired.clone());
         context.background.spawn(async move {
             let outcome = unless_ended(&closed, &expired, work).await;
             drop(place);

@@ -31,7 +31,7 @@ impl Reader {
             streams: Streams::new(parts.context.clone()),
             copier: Copier::new(parts.context.clone(), indexes.clone()),
             applications: ShareTable::default(),
-            verifications: Joint::new(),
+            verifications: Joint::for_commits(),
             indexes,
             parts,
         })

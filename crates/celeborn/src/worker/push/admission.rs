@@ -57,6 +57,12 @@ impl Admission {
         }
     }
 
+    /// Starts over, for a part of a batch that goes straight to its disk.
+    pub fn plan_fragment(&mut self, writer: &Writer, bytes: usize) {
+        self.clear();
+        self.add_for_disk(writer, bytes);
+    }
+
     /// Adds the buffer of `bytes` that the push is read into. Each disk pays for its batches, the
     /// last one for the rest, and `unplaced` if there is none.
     pub fn add_input<'a>(

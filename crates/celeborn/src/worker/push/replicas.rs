@@ -1,4 +1,5 @@
-//! The connections on which a primary's batches go to their replicas: one for each other worker.
+//! The connections on which a primary's batches go to their replicas: one for each other worker,
+//! and one more for each disk from which a long push is being read back.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -33,9 +34,19 @@ pub struct Replicas {
     context: Arc<Context>,
     options: Options,
     secure: Option<Secure>,
-    peers: RwLock<HashMap<Arc<WorkerId>, mpsc::UnboundedSender<Forward>>>,
+    peers: RwLock<HashMap<Route, mpsc::UnboundedSender<Forward>>>,
     next_id: AtomicI64,
 }
+
+/// A push for a replica.
+pub(super) struct Frame {
+    pub id: i64,
+    pub parts: Vec<Part>,
+    /// The disk that it waits for while it is sent, which must hold up no other's.
+    pub read_from: Option<usize>,
+}
+
+type Route = (Arc<WorkerId>, Option<usize>);
 
 /// A push on its way. Its lease is what bounds the queues that it passes through.
 type Forward = Call<Waiter>;
@@ -64,12 +75,14 @@ impl Replicas {
     pub(super) fn send(
         self: &Arc<Self>,
         replica: &Replica,
-        (id, batches): (i64, usize),
-        frame: Vec<Part>,
+        batches: usize,
+        frame: Frame,
     ) -> impl Future<Output = Outcome> + use<> {
+        let route = (replica.worker.clone(), frame.read_from);
         let (answer, answered) = oneshot::channel();
-        let waiter = Some((Key::Rpc(id), Waiter { batches, answer }));
-        self.queue(&replica.worker, Forward { frame, waiter });
+        let waiter = Some((Key::Rpc(frame.id), Waiter { batches, answer }));
+        let frame = frame.parts;
+        self.queue(&route, Forward { frame, waiter });
         let patience = replica.timeout;
         async move {
             match timeout(patience, answered).await {
@@ -85,17 +98,17 @@ impl Replicas {
         }
     }
 
-    fn queue(self: &Arc<Self>, worker: &Arc<WorkerId>, forward: Forward) {
-        if let Some(peer) = self.peers.read().get(worker) {
+    fn queue(self: &Arc<Self>, route: &Route, forward: Forward) {
+        if let Some(peer) = self.peers.read().get(route) {
             return drop(peer.send(forward));
         }
         let mut peers = self.peers.write();
         if peers.len() < MAX_PEERS {
-            let peer = peers.entry(worker.clone()).or_insert_with(|| {
+            let peer = peers.entry(route.clone()).or_insert_with(|| {
                 let (sender, arrivals) = mpsc::unbounded_channel();
                 let peer = Peer {
                     replicas: self.clone(),
-                    worker: worker.clone(),
+                    route: route.clone(),
                     arrivals,
                     client: Client::new(LARGEST_ANSWER),
                 };
@@ -109,7 +122,7 @@ impl Replicas {
 
 struct Peer {
     replicas: Arc<Replicas>,
-    worker: Arc<WorkerId>,
+    route: Route,
     arrivals: mpsc::UnboundedReceiver<Forward>,
     client: Client<Waiter>,
 }
@@ -135,7 +148,7 @@ impl Peer {
             // Senders hold this lock, so nothing arrives between the look and the removal.
             let mut peers = self.replicas.peers.write();
             if self.arrivals.is_empty() {
-                peers.remove(&self.worker);
+                peers.remove(&self.route);
                 return;
             }
         }
@@ -148,9 +161,9 @@ impl Peer {
             secure,
             ..
         } = &*self.replicas;
-        let host = self.worker.host.trim_matches(['[', ']']);
+        let host = self.route.0.host.trim_matches(['[', ']']);
         let dialling = async {
-            let link = Link::dial((host, self.worker.replicate_port), options).await?;
+            let link = Link::dial((host, self.route.0.replicate_port), options).await?;
             match secure {
                 Some(secure) => secure(link).await,
                 None => Ok(link),
@@ -161,7 +174,7 @@ impl Peer {
     }
 
     fn fail_all(&mut self, status: Status, error: &Closed) {
-        let reason = format!("{}: {error}", self.worker);
+        let reason = format!("{}: {error}", self.route.0);
         for waiter in self.client.abandon() {
             let _ = waiter.answer.send(Outcome::Failed(status, reason.clone()));
         }

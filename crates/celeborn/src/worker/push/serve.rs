@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use croupier_base::activity::Tenant;
-use croupier_base::budget::Lease;
-use croupier_net::{Closed, Link, Part};
+use croupier_base::budget::{Account, Lease};
+use croupier_net::{Closed, Link};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
@@ -13,6 +13,7 @@ use super::Replicas;
 use super::admission::{Admission, WAITING_BYTES};
 use super::forward::shared_frame;
 use super::outcome::{Envelope, Outcome};
+use super::replicas::Frame;
 use super::request::Push;
 use super::slots::{Slots, Taken};
 use crate::protocol::{Header, Mode, Prefix, Status};
@@ -24,16 +25,21 @@ use crate::worker::parts::Parts;
 use crate::worker::shuffles::application_of;
 use crate::worker::storage::{Content, Writer};
 
+/// Enough for 50,000 batches in one push.
+const LONGEST_HEADER: usize = 1 << 20;
+
 /// Serves one connection.
 pub struct Pusher {
     pub(super) parts: Arc<Parts>,
     pub(super) replicas: Arc<Replicas>,
     caller: Caller,
     /// A primary's push could wait for another worker, which the replicate port must never do.
-    takes_primaries: bool,
+    pub(super) takes_primaries: bool,
     pub(super) admission: Admission,
     /// The push at hand has waited for its memory, and holds it.
-    pub(super) is_admitted: bool,
+    is_admitted: bool,
+    /// Pays for what is made of the header of a push that is streamed.
+    pub(super) lists: Option<Account>,
     /// Whose that push is, once a slot has shown it.
     tenant: Option<Tenant>,
 }
@@ -55,6 +61,7 @@ impl Pusher {
         Self {
             admission: Admission::default(),
             is_admitted: false,
+            lists: None,
             tenant: None,
             parts,
             replicas,
@@ -66,7 +73,7 @@ impl Pusher {
     pub async fn serve(mut self, mut link: Link) -> Result<(), Closed> {
         let context = self.parts.context.clone();
         let limits = Limits {
-            header_bytes: context.memory.largest_push,
+            header_bytes: LONGEST_HEADER.min(context.memory.largest_push),
             ..Limits::prepaid(usize::MAX)
         };
         let mut session = Session::new(&mut link, limits);
@@ -112,31 +119,41 @@ impl Pusher {
     }
 
     /// Waits for the memory of the first frame, unless one of its slots closes meanwhile.
-    pub(super) async fn admit(
+    async fn admit(
         &mut self,
         session: &mut Session<'_>,
         mut placement: Placement,
         len: usize,
     ) -> Result<(), Closed> {
-        let (parts, admission) = (&*self.parts, &mut self.admission);
-        let memory = &parts.context.memory;
+        let parts = self.parts.clone();
         let is_welcome =
             |(writer, _): &(Arc<Writer>, usize)| !parts.is_draining() && writer.takes_batches();
         placement.retain(is_welcome);
         let batches = placement.iter().map(|(writer, len)| (&**writer, *len));
-        admission.plan(batches.clone(), len);
+        self.admission.plan(batches.clone(), len);
         if session.link.input().len() < len {
-            admission.add_input(batches, len + Link::PREPAY_MARGIN, &memory.unplaced);
+            let unplaced = &parts.context.memory.unplaced;
+            (self.admission).add_input(batches, len + Link::PREPAY_MARGIN, unplaced);
         }
-        self.is_admitted = admission.try_pass();
-        if !self.is_admitted {
-            parts.context.metrics.pauses.add(1);
-            memory.shortage.notify_one();
-            let _paused = Counted::new(&memory.paused);
-            let passed = admission.pass(|| placement.iter().all(is_welcome));
-            self.is_admitted = session.pause_until(passed).await?;
-        }
+        let are_welcome = || placement.iter().all(is_welcome);
+        self.is_admitted = self.pass(session, are_welcome).await?;
         Ok(())
+    }
+
+    /// Says whether what was planned has been granted while it was still welcome.
+    pub(super) async fn pass(
+        &mut self,
+        session: &mut Session<'_>,
+        is_welcome: impl Fn() -> bool,
+    ) -> Result<bool, Closed> {
+        if self.admission.try_pass() {
+            return Ok(true);
+        }
+        let context = &self.parts.context;
+        context.metrics.pauses.add(1);
+        context.memory.shortage.notify_one();
+        let _paused = Counted::new(&context.memory.paused);
+        session.pause_until(self.admission.pass(is_welcome)).await
     }
 
     /// Deals with the first frame, unless it needs memory first.
@@ -216,8 +233,12 @@ impl Pusher {
         let (id, mut lease) = (self.replicas.new_id(), self.admission.take_forward(replica));
         let waiting = lease.split(WAITING_BYTES + size_of_val(&taken.stored[..]));
         let header = push.header_for_replica(id, &taken.stored);
-        let frame = shared_frame(header, std::mem::take(&mut taken.bytes), lease);
-        Ok(self.forward(push, &slots, taken, (id, frame), waiting, began))
+        let frame = Frame {
+            id,
+            parts: shared_frame(header, std::mem::take(&mut taken.bytes), lease),
+            read_from: None,
+        };
+        Ok(self.forward(push, &slots, taken, frame, waiting, began))
     }
 
     pub(super) fn find_slots(&mut self, push: &Push<'_>) -> Result<Slots, Outcome> {
@@ -237,14 +258,14 @@ impl Pusher {
         push: &Push<'_>,
         slots: &Slots,
         Taken { splits, stored, .. }: Taken,
-        (id, frame): (i64, Vec<Part>),
+        frame: Frame,
         waiting: Lease,
         began: Instant,
     ) -> Step {
         let Some(replica) = slots.replica() else {
             return Step::Answer(Outcome::Taken(splits));
         };
-        let answer = self.replicas.send(replica, (id, stored.len()), frame);
+        let answer = self.replicas.send(replica, stored.len(), frame);
         let (context, envelope) = (self.parts.context.clone(), push.envelope);
         let application = slots.first().directory().application.clone();
         let reply = async move {

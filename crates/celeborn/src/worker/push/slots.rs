@@ -42,18 +42,17 @@ impl Slots {
             let name = FileName::from_unique_id(batch.unique_id, mode == Mode::Replica);
             let name = name.ok_or_else(|| Outcome::refused(mode, "invalid partition id"))?;
             match files.get(name).and_then(|slot| slot.writer()) {
-                Some(writer) => open.push((position, writer.clone())),
+                Some(writer) => open.push((position, writer)),
                 None if batch.map.is_some_and(|map| files.has_ended(map)) => {
                     return Err(Outcome::MapEnded);
                 }
                 None => {}
             }
         }
-        drop(files);
         let (Some((_, first)), false) = (open.first(), parts.is_draining()) else {
             return Err(Outcome::all_split(push.batches.len()));
         };
-        let differs = |(_, other): &(_, Arc<Writer>)| {
+        let differs = |(_, other): &(_, &Arc<Writer>)| {
             !Arc::ptr_eq(&other.rules, &first.rules)
                 && other.rules.replica_worker() != first.rules.replica_worker()
         };
@@ -62,7 +61,9 @@ impl Slots {
             return Err(Outcome::refused(mode, problem));
         }
         open.sort_by_key(|(_, writer)| Arc::as_ptr(&writer.spool));
-        Ok(Self(open))
+        // Only now, since each count would keep the next lookup's cache miss from overlapping.
+        let held = open.into_iter().map(|(at, writer)| (at, writer.clone()));
+        Ok(Self(held.collect()))
     }
 
     pub fn first(&self) -> &Writer {

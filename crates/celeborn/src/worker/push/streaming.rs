@@ -9,6 +9,7 @@ use croupier_storage::{Assembly, Extent, Scattered, read_when_sent};
 
 use super::admission::WAITING_BYTES;
 use super::outcome::Outcome;
+use super::replicas::Frame;
 use super::request::Push;
 use super::serve::{Pusher, Step};
 use super::slots::Slots;
@@ -34,8 +35,11 @@ impl Pusher {
     ) -> Result<(), Closed> {
         let memory = self.parts.context.memory.clone();
         let prefix = Prefix::decode(session.link.input()).map_err(malformed)?;
-        let largest = memory.unplaced.account().pool().largest_lease();
-        let lists = (memory.unplaced).reserve(largest.min(HEADER_FACTOR * prefix.header_len));
+        // From its port's own pool, so that the replicate port never waits for a primary's push.
+        let pool = memory.input_of(self.takes_primaries);
+        let bytes = (pool.guaranteed() / 4).min(HEADER_FACTOR * prefix.header_len);
+        let account = (self.lists).get_or_insert_with(|| session.link.account(pool));
+        let lists = account.reserve(bytes);
         let _lists = session.pause_until(lists).await?;
         let header = session.link.input()[Prefix::LEN..prefix.body_start()].to_vec();
         session.link.consume(prefix.body_start());
@@ -64,7 +68,8 @@ impl Pusher {
         };
         session.skip(unread);
         self.answer(session, push.envelope, push.shuffle_key, step, began);
-        Ok(())
+        // Or the next push could reach the replica first.
+        session.drain().await
     }
 
     async fn receive(
@@ -112,9 +117,10 @@ impl Pusher {
         let mut extents = Vec::new();
         while *left > 0 {
             let len = most.min(*left);
-            self.admit(session, vec![(writer.clone(), len)], len)
-                .await?;
-            if !(self.is_admitted && writer.takes_batches()) {
+            (self.admission).plan_fragment(writer, 2 * len + Link::PREPAY_MARGIN);
+            let parts = self.parts.clone();
+            let is_welcome = || !parts.is_draining() && writer.takes_batches();
+            if !(is_welcome() && self.pass(session, is_welcome).await?) {
                 return Ok(Ok(Vec::new()));
             }
             if session.link.input().len() < len {
@@ -125,7 +131,6 @@ impl Pusher {
             session.link.consume(len);
             *left -= len;
             let lease = self.admission.take_last();
-            self.admission.clear();
             let lease = lease.unwrap_or_else(|| context.memory.unplaced.account().empty_lease());
             let written = writer.write_fragment(bytes, lease);
             let written = tokio::time::timeout(context.config.commit_timeout, written);
@@ -147,6 +152,8 @@ impl Pusher {
         began: Instant,
     ) -> Result<Step, Closed> {
         self.admission.clear();
+        // The pushes before it go to the replica on another connection.
+        session.drain().await?;
         // The batches of one directory go to the replica through one window.
         let groups = || (slots.0).chunk_by(|(_, one), (_, next)| one.shares_spool_with(next));
         let bytes_of = |group: &[(usize, Arc<Writer>)]| {
@@ -189,6 +196,12 @@ impl Pusher {
             let disk = directory.volume.disk();
             frame.push(read_when_sent(content, disk, directory.tenant, paid));
         }
-        Ok(self.forward(push, slots, taken, (id, frame), waiting, began))
+        let disk = slots.first().directory().volume.disk().number();
+        let frame = Frame {
+            id,
+            parts: frame,
+            read_from: Some(disk),
+        };
+        Ok(self.forward(push, slots, taken, frame, waiting, began))
     }
 }

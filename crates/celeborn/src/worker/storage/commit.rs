@@ -78,7 +78,8 @@ impl Commit {
     /// One that was found at the start.
     pub fn restore(directory: &Arc<Directory>, record: CommitRecord) -> io::Result<Self> {
         let boot_id = directory.volume.disk().boot_id();
-        let whole_at = record.is_trusted(boot_id).then_some(0);
+        let is_trusted = record.is_trusted(boot_id, directory.volume.claim.mount_id);
+        let whole_at = is_trusted.then_some(0);
         if record.stored.is_empty() {
             return Ok(Self::of_format1(directory, record.files, whole_at));
         }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use croupier_base::budget::ShareTable;
+use croupier_base::metrics::Counter;
 use croupier_disk::{Deletion, Io, OpenFile, Task, Tenant};
 use croupier_storage::{Extent, Segments, Spool};
 
@@ -31,6 +32,8 @@ pub struct Directory {
     /// Tells it from every other that this process has had.
     pub serial: u64,
     pub(super) spools: ShareTable<(), Spool<Output>>,
+    /// Those of its spools that are alive.
+    pub(super) outputs: Counter,
     pub(super) next_segment: AtomicU32,
     name: String,
     /// The lengths of its partition files and their copies.
@@ -42,15 +45,17 @@ pub struct Directory {
 
 impl Directory {
     /// A shuffle that returns after its expiry has a higher `generation`, and so a directory that
-    /// the old deletion cannot touch.
-    pub fn name_for(owner: &Owner, generation: u64) -> String {
+    /// the old deletion cannot touch. One that was `restored` keeps its generation, and gets a number
+    /// for this start instead: a directory of its old name may be unread, or being deleted.
+    pub fn name_for(owner: &Owner, generation: u64, restored: Option<u64>) -> String {
         let plain = |c: char| match c {
             'a'..='z' | 'A'..='Z' | '0'..='9' | '-' => c,
             _ => '_',
         };
         let label = owner.application.chars().take(LABEL_CHARS).map(plain);
         let label: String = label.collect();
-        format!("{label}-{}.{generation}", owner.shuffle)
+        let start = restored.map_or(String::new(), |start| format!("_{start}"));
+        format!("{label}-{}{start}.{generation}", owner.shuffle)
     }
 
     pub(super) fn generation_of(name: &str) -> Option<u64> {
@@ -85,6 +90,7 @@ impl Directory {
             expired,
             serial: SERIALS.fetch_add(1, Relaxed),
             spools: ShareTable::default(),
+            outputs: Counter::default(),
             next_segment: next_segment.into(),
             name,
             bytes: 0.into(),
@@ -175,9 +181,23 @@ impl Directory {
     pub(super) fn write_record(&self, io: &Io<'_>, record: &CommitRecord) -> io::Result<()> {
         let (bytes, number) = (record.to_bytes(), self.next_record.fetch_add(1, Relaxed));
         let file = self.create_file(io, &format!("{}{number}", record::PREFIX))?;
-        file.write(io, 0, &bytes)?;
+        self.fill_record(io, &file, &bytes, record.is_synced)
+            .inspect_err(|_| {
+                // Or its files would be committed after a restart, though their commit has failed.
+                let _ = io.remove(file.path());
+            })
+    }
+
+    fn fill_record(
+        &self,
+        io: &Io<'_>,
+        file: &OpenFile,
+        bytes: &[u8],
+        sync: bool,
+    ) -> io::Result<()> {
+        file.write(io, 0, bytes)?;
         self.occupy(self.volume.file_system.room_for(bytes.len() as u64));
-        if record.is_synced {
+        if sync {
             let home = self.volume.home.join(io, "")?;
             file.sync(io)?;
             io.sync_directory(&home.join(&self.name))?;
@@ -188,6 +208,10 @@ impl Directory {
 }
 
 impl Segments for Directory {
+    fn is_growing(&self, segment: u32) -> bool {
+        self.outputs.get() > 0 && segment + 1 == self.next_segment.load(Relaxed)
+    }
+
     fn locate(&self, io: &Io<'_>, extent: Extent) -> io::Result<(Arc<OpenFile>, u64)> {
         let open = || io.open(self.path(io, &Self::segment_name(extent.segment))?);
         let (key, start) = (

@@ -16,6 +16,8 @@ pub struct Home {
     path: PathBuf,
     /// The device that it lay on at the start.
     pub device: u64,
+    /// Of the mount that it lay in at the start.
+    pub mount_id: u64,
     file_system_id: u64,
     /// `None` once it is released. Never held across I/O.
     lock: Mutex<Option<Arc<Lock>>>,
@@ -47,6 +49,7 @@ impl Home {
         Ok(Self {
             path,
             device: lock.place.0,
+            mount_id: croupier_sys::mount_id(&lock.file),
             file_system_id: croupier_sys::filesystem_id(&lock.file).map_err(TryLockError::Error)?,
             lock: Some(lock.into()).into(),
         })

@@ -21,7 +21,7 @@ impl FileName {
         let (partition, epoch) = id.split_once('-')?;
         Some(Self {
             partition: partition.parse().ok()?,
-            epoch: epoch.parse().ok()?,
+            epoch: epoch.parse::<i32>().ok()?.try_into().ok()?,
             is_replica,
         })
     }

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use super::{Allocation, Directory, Limit, Room};
 use crate::worker::context::Context;
+use crate::worker::metrics::Counted;
 
 /// It lasts for as long as the directory has open slots.
 pub struct Output {
@@ -23,6 +24,7 @@ pub struct Output {
     pub(super) space: Allocation,
     has_room_for_segment: AtomicBool,
     inodes: Mutex<HashMap<u32, u64>>,
+    _counted: Counted,
 }
 
 impl Output {
@@ -36,6 +38,7 @@ impl Output {
                 space: Allocation::empty(directory),
                 has_room_for_segment: false.into(),
                 inodes: Mutex::default(),
+                _counted: Counted::new(&directory.outputs),
             };
             let options = SpoolOptions {
                 destination: directory.volume.write_behind.clone(),

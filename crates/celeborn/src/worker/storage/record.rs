@@ -27,8 +27,9 @@ impl CommitRecord {
     pub const HEAD_BYTES: u64 = 2048;
 
     /// Whether its files are sure to hold what was written to them.
-    pub fn is_trusted(&self, boot_id: Option<u128>) -> bool {
-        self.is_synced || boot_id.is_some_and(|id| self.boot_id == id.to_le_bytes())
+    pub fn is_trusted(&self, boot_id: Option<u128>, mount_id: u64) -> bool {
+        let is_same_boot = boot_id.is_some_and(|id| self.boot_id == id.to_le_bytes());
+        self.is_synced || (is_same_boot && [0, mount_id].contains(&self.mount_id))
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -100,5 +101,28 @@ impl Layout {
     /// From 0 to the size.
     pub fn chunk_offsets(&self) -> impl Iterator<Item = u64> {
         std::iter::once(0).chain(self.chunk_ends.iter().copied())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_was_not_synced_is_trusted_only_in_its_own_boot_and_mount() {
+        let unsynced = CommitRecord {
+            boot_id: 7_u128.to_le_bytes().into(),
+            mount_id: 3,
+            ..CommitRecord::default()
+        };
+        assert!(unsynced.is_trusted(Some(7), 3));
+        let synced = CommitRecord {
+            is_synced: true,
+            ..unsynced.clone()
+        };
+        for (boot, mount) in [(Some(8), 3), (None, 3), (Some(7), 4)] {
+            assert!(!unsynced.is_trusted(boot, mount));
+            assert!(synced.is_trusted(boot, mount));
+        }
     }
 }

@@ -140,6 +140,7 @@ impl Sealed {
             owner: Some(owner),
             files: Vec::new(),
             boot_id: boot_id.map_or(Vec::new(), |id| id.to_le_bytes().into()),
+            mount_id: directory.volume.claim.mount_id,
             is_synced: output.context.config.fsync,
             stored: stored.to_bytes(),
             empty: self.empty.to_bytes(),

@@ -5,7 +5,7 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
-use croupier_base::budget::{ArrivalQueue, Lease};
+use croupier_base::budget::{Account, ArrivalQueue, Lease};
 use croupier_storage::{Extent, Filling, Notes, Spool, Track};
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
@@ -73,11 +73,11 @@ struct State {
     survey: Option<Box<Survey>>,
 }
 
-#[derive(Default)]
 struct Survey {
     /// Of all chunks but the last.
     chunk_ends: Vec<u64>,
     maps: RoaringBitmap,
+    lease: Lease,
 }
 
 impl Writer {
@@ -182,11 +182,15 @@ impl Writer {
     fn note(&self, state: &mut State, map: i32, len: u64) {
         let chunk_start = (state.survey.as_ref()).and_then(|survey| survey.chunk_ends.last());
         let chunk = state.len - chunk_start.unwrap_or(&0);
-        if chunk > 0 && chunk + len > self.spool.tier().context.config.chunk_size {
-            (state.survey.get_or_insert_default().chunk_ends).push(state.len);
-        }
-        if self.rules.notes_maps {
-            state.survey.get_or_insert_default().maps.insert(map as u32);
+        let context = &self.spool.tier().context;
+        let ends_chunk = chunk > 0 && chunk + len > context.config.chunk_size;
+        if ends_chunk || self.rules.notes_maps {
+            let survey = (state.survey).get_or_insert_with(|| Survey::new(&context.memory.slots));
+            survey.chunk_ends.extend(ends_chunk.then_some(state.len));
+            if self.rules.notes_maps {
+                survey.maps.insert(map as u32);
+            }
+            survey.pay();
         }
         state.len += len;
         state.batches += 1;
@@ -218,10 +222,8 @@ impl Writer {
         let track = self.state.lock().track.take()?;
         let written = self.spool.end(track).ok()?;
         let state = &mut *self.state.lock();
-        let Survey {
-            mut chunk_ends,
-            maps,
-        } = *state.survey.take().unwrap_or_default();
+        let survey = state.survey.take().map(|it| (it.chunk_ends, it.maps));
+        let (mut chunk_ends, maps) = survey.unwrap_or_default();
         chunk_ends.push(state.len);
         let mut layout = Layout {
             partition: self.name.partition,
@@ -238,6 +240,22 @@ impl Writer {
             (maps.serialize_into(&mut layout.maps)).expect("a vector takes any write");
         }
         Some((layout, written.first_segment))
+    }
+}
+
+impl Survey {
+    fn new(memory: &Account) -> Box<Self> {
+        Box::new(Self {
+            chunk_ends: Vec::new(),
+            maps: RoaringBitmap::new(),
+            lease: memory.empty_lease(),
+        })
+    }
+
+    /// In steps, as its lists grow.
+    fn pay(&mut self) {
+        let lists = size_of_val(&self.chunk_ends[..]) + self.maps.serialized_size();
+        (self.lease).settle(2 * size_of::<Self>() + lists.next_power_of_two());
     }
 }
 
