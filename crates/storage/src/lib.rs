@@ -9,6 +9,6 @@ mod read;
 mod segment;
 mod write;
 
-pub use read::{Assembly, Gather, Gathered, Progress, Scattered, read_when_sent};
+pub use read::{Assembly, Gather, Gathered, Progress, ReadAhead, Scattered, read_when_sent};
 pub use segment::{Checksum, Extent, ExtentMap, Notes, Segments, Tier};
 pub use write::{Filling, Flush, Pages, Spool, SpoolOptions, Track, WriteBehind, Written};

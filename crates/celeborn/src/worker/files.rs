@@ -1,9 +1,9 @@
 //! The state of each of a shuffle's files.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use croupier_base::budget::Lease;
-use foldhash::HashMap;
 use roaring::RoaringBitmap;
 
 use super::context::Signal;
@@ -11,8 +11,8 @@ use super::history::History;
 use super::storage::{Commit, Directory, FileName, Names, Writer};
 
 pub(super) struct Files {
-    /// Those that are not committed.
-    slots: HashMap<FileName, Slot>,
+    /// Those that are not committed, by number. In order, since pushes name neighbours.
+    slots: BTreeMap<u64, Slot>,
     committed: Names,
     /// Where two have a name, the first counts.
     commits: Vec<Arc<Commit>>,
@@ -34,7 +34,7 @@ pub(super) enum Slot {
 impl Files {
     pub fn new(lease: Lease) -> Self {
         Self {
-            slots: HashMap::default(),
+            slots: BTreeMap::new(),
             committed: Names::default(),
             commits: Vec::new(),
             directories: Vec::new(),
@@ -45,7 +45,7 @@ impl Files {
     }
 
     pub fn contains(&self, name: FileName) -> bool {
-        self.slots.contains_key(&name) || self.committed.contains(name)
+        self.slots.contains_key(&name.number()) || self.committed.contains(name)
     }
 
     pub fn count(&self) -> u64 {
@@ -58,11 +58,6 @@ impl Files {
 
     pub fn commit_of(&self, name: FileName) -> Option<&Arc<Commit>> {
         self.commits.iter().find(|commit| commit.contains(name))
-    }
-
-    /// Frees the room of slots that were removed.
-    pub fn shrink(&mut self) {
-        self.slots.shrink_to(2 * self.slots.len());
     }
 
     /// The caller removes its files' slots.
@@ -78,7 +73,7 @@ impl Files {
 
     /// The slot of a file that is not committed.
     pub fn get(&self, name: FileName) -> Option<&Slot> {
-        self.slots.get(&name)
+        self.slots.get(&name.number())
     }
 
     /// Whether anything has been pushed or committed.
@@ -93,12 +88,18 @@ impl Files {
 
     pub fn set(&mut self, name: FileName, slot: Slot) {
         let added = slot.bytes();
-        let removed = self.slots.insert(name, slot).map_or(0, |old| old.bytes());
+        let removed = self
+            .slots
+            .insert(name.number(), slot)
+            .map_or(0, |old| old.bytes());
         self.lease.settle(self.lease.bytes() + added - removed);
     }
 
     pub fn remove(&mut self, name: FileName) {
-        let removed = self.slots.remove(&name).map_or(0, |old| old.bytes());
+        let removed = self
+            .slots
+            .remove(&name.number())
+            .map_or(0, |old| old.bytes());
         self.lease.settle(self.lease.bytes() - removed);
     }
 

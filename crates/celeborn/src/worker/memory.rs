@@ -40,6 +40,8 @@ pub(super) struct Memory {
     /// Requests being worked on.
     pub requests: Arc<Pool>,
     pub replies: Arc<Pool>,
+    /// Blocks of segments that readers are about to want, out of what is lendable.
+    pub read_ahead: Arc<Pool>,
     pub indexes: Account,
     pub sorts: Account,
     /// The table of shuffles and their files.
@@ -80,6 +82,7 @@ impl Memory {
             acknowledgements: borrowing(usual_part),
             requests: borrowing(usual_part),
             replies: borrowing(2 * part),
+            read_ahead: borrowing(0),
             indexes: fixed(2 * part).account(),
             sorts: fixed(part).account(),
             slots: borrowing(4 * usual_part).account(),
@@ -114,7 +117,7 @@ impl Memory {
 
     pub fn metrics(self: &Arc<Self>) -> Vec<Metric> {
         type PoolOf = fn(&Memory) -> &Pool;
-        let pools: [(_, PoolOf); 15] = [
+        let pools: [(_, PoolOf); 16] = [
             ("pushInput", |memory| &memory.push_input),
             ("replicaInput", |memory| &memory.replica_input),
             ("fetchInput", |memory| &memory.fetch_input),
@@ -125,6 +128,7 @@ impl Memory {
             ("acknowledgements", |memory| &memory.acknowledgements),
             ("requests", |memory| &memory.requests),
             ("replies", |memory| &memory.replies),
+            ("readAhead", |memory| &memory.read_ahead),
             ("indexes", |memory| memory.indexes.pool()),
             ("sorts", |memory| memory.sorts.pool()),
             ("slots", |memory| memory.slots.pool()),

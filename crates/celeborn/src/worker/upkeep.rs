@@ -1,5 +1,6 @@
 //! What a worker does unasked: it watches its disks, and frees memory for pushes.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,9 @@ pub(super) async fn watch_volumes(parts: Arc<Parts>) {
         tokio::time::sleep(MEASURE_EVERY).await;
         parts.volumes.all.iter().for_each(|volume| volume.measure());
         parts.context.memory.pages.trim();
+        let mut disks = HashSet::new();
+        let once = (parts.volumes.all.iter()).filter(|one| disks.insert(one.disk().number()));
+        once.for_each(|volume| volume.read_ahead.trim());
         if parts.context.memory.writes.wanted() > 0 {
             parts.context.memory.shortage.notify_one();
         }

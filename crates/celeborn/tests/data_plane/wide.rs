@@ -117,3 +117,24 @@ async fn a_worker_is_near_its_limit_well_before_it_refuses_slots_and_until_they_
         worker.store(1, 0, &interleaved(2, 2, 10)).await;
     }
 }
+
+#[tokio::test]
+async fn a_wave_of_readers_is_served_from_blocks_that_were_read_ahead() {
+    const FILES: i32 = 2000;
+    let worker = Worker::start(&[]);
+    let file = |partition| [0, 1].map(|map| batch(map, partition, 1000));
+    worker.reserve(0..FILES).await;
+    for map in 0..2 {
+        (worker.push_to_each(0..FILES, |one| file(one)[map].clone())).await;
+    }
+    worker.commit(&ids(0..FILES)).await;
+
+    let reader = worker.reader().await;
+    for partition in 0..FILES {
+        let request = open_request(KEY, &format!("{partition}-0-0"), WHOLE);
+        assert_eq!(read(&reader, &request).await, file(partition));
+    }
+    let reads = worker.disk.seen(Op::Read).len();
+    assert!(reads < FILES as usize / 2, "{reads}");
+    until("they are dropped", || worker.pool_used("readAhead") == 0).await;
+}

@@ -1,9 +1,9 @@
 //! What has been written of each track that is open.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use croupier_base::budget::{Account, Lease};
-use foldhash::HashMap;
 
 use crate::{Extent, Notes};
 
@@ -28,7 +28,7 @@ pub struct Written {
 }
 
 pub(super) struct Tracks {
-    open: HashMap<Track, Result<Written, Arc<str>>>,
+    open: BTreeMap<Track, Result<Written, Arc<str>>>,
     begun: u32,
     /// For the notes.
     lease: Lease,
@@ -38,7 +38,7 @@ pub(super) struct Tracks {
 impl Tracks {
     pub fn new(memory: &Account) -> Self {
         Self {
-            open: HashMap::default(),
+            open: BTreeMap::default(),
             begun: 0,
             lease: memory.empty_lease(),
             notes_bytes: 0,
@@ -59,10 +59,7 @@ impl Tracks {
     pub fn end(&mut self, track: Track) -> Result<Written, Arc<str>> {
         let ended = (self.open.remove(&track)).unwrap_or_else(|| Err("it was given up".into()));
         self.notes_bytes -= ended.as_ref().map_or(0, |one| one.notes.capacity());
-        if self.open.len() < self.open.capacity() / 8 {
-            self.open.shrink_to_fit();
-            self.settle();
-        }
+        self.settle();
         ended
     }
 

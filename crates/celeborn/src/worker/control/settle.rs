@@ -31,7 +31,6 @@ pub async fn settle(reader: &Reader, shuffle: &Shuffle, writers: Vec<Arc<Writer>
             files.set(writer.name, Slot::Lost);
         }
     }
-    files.shrink();
 }
 
 async fn write_out(reader: &Reader, shuffle: &Shuffle, writers: &[Arc<Writer>]) -> Arc<Commit> {

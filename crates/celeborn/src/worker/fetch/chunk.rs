@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use croupier_base::budget::Lease;
 use croupier_disk::Io;
 use croupier_net::{Buffer, Part};
-use croupier_storage::{Assembly, Progress, Scattered};
+use croupier_storage::{Assembly, Progress, ReadAhead, Scattered};
 
 use super::Reader;
 use super::shares::Outlet;
@@ -128,6 +128,14 @@ impl Reader {
         }
         let content = partition.original(extents.select([bytes]));
         drop(extents);
+        if ReadAhead::suits(&content)
+            && let Some(lease) = account.try_reserve(fetch.frame_bytes())
+        {
+            let mut frame = fetch.header();
+            if partition.copy_read_ahead(&content, &mut frame) {
+                return Ok(vec![Part::Bytes(Buffer::new(frame, lease))]);
+            }
+        }
         Ok(fetch.assemble(content, lease, Pace::Ready).await?.0)
     }
 

@@ -1,10 +1,10 @@
-//! The connections on which a primary's batches go to their replicas: one for each other worker,
-//! and one more for each disk from which a long push is being read back.
+//! The connections on which a primary's batches go to their replicas.
 
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::task::Poll;
+use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 use croupier_net::{Closed, Link, Options, Part};
@@ -24,6 +24,9 @@ use crate::worker::storage::Replica;
 pub type Secure = Arc<dyn Fn(Link) -> BoxFuture<'static, Result<Link, Closed>> + Send + Sync>;
 
 const MAX_PEERS: usize = 4096;
+/// Up to these numbers, of all connections to replicas and of one client's, lanes are local.
+const FEW_PEERS: usize = 256;
+const FEW_LANES: usize = 16;
 /// Room for the list of splits, or for a stock worker's stack trace.
 const LARGEST_ANSWER: usize = 128 << 10;
 const TICK: Duration = Duration::from_millis(250);
@@ -42,11 +45,25 @@ pub struct Replicas {
 pub(super) struct Frame {
     pub id: i64,
     pub parts: Vec<Part>,
-    /// The disk that it waits for while it is sent, which must hold up no other's.
-    pub read_from: Option<usize>,
+    pub lane: Lane,
 }
 
-type Route = (Arc<WorkerId>, Option<usize>);
+/// Which of the connections to a replica's worker a push takes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Lane {
+    /// That of the network thread that took it, so that it crosses no threads.
+    Local(ThreadId),
+    /// The one for all threads, where those would be too many.
+    Shared,
+    /// That of the disk that it is read back from, which must hold up no other's pushes.
+    ReadFrom(usize),
+}
+
+/// The lanes of one client's connection. It keeps to them, and so its pushes keep their order.
+#[derive(Default)]
+pub(super) struct Lanes(Vec<(Arc<WorkerId>, Lane)>);
+
+type Route = (Arc<WorkerId>, Lane);
 
 /// A push on its way. Its lease is what bounds the queues that it passes through.
 type Forward = Call<Waiter>;
@@ -67,6 +84,20 @@ impl Replicas {
         })
     }
 
+    pub(super) fn lane(&self, Lanes(lanes): &mut Lanes, worker: &Arc<WorkerId>) -> Lane {
+        if let Some(&(_, lane)) = lanes.iter().find(|(known, _)| known == worker) {
+            return lane;
+        } else if lanes.len() == FEW_LANES {
+            return Lane::Shared;
+        }
+        let lane = match self.peers.read().len() < FEW_PEERS {
+            true => Lane::Local(std::thread::current().id()),
+            false => Lane::Shared,
+        };
+        lanes.push((worker.clone(), lane));
+        lane
+    }
+
     pub(super) fn new_id(&self) -> i64 {
         self.next_id.fetch_add(1, Relaxed)
     }
@@ -78,7 +109,7 @@ impl Replicas {
         batches: usize,
         frame: Frame,
     ) -> impl Future<Output = Outcome> + use<> {
-        let route = (replica.worker.clone(), frame.read_from);
+        let route = (replica.worker.clone(), frame.lane);
         let (answer, answered) = oneshot::channel();
         let waiter = Some((Key::Rpc(frame.id), Waiter { batches, answer }));
         let frame = frame.parts;
@@ -112,7 +143,10 @@ impl Replicas {
                     arrivals,
                     client: Client::new(LARGEST_ANSWER),
                 };
-                self.context.background.spawn(peer.run());
+                match route.1 {
+                    Lane::Local(_) => tokio::spawn(peer.run()),
+                    _ => self.context.background.spawn(peer.run()),
+                };
                 sender
             });
             drop(peer.send(forward));

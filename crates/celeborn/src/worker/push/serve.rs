@@ -13,7 +13,7 @@ use super::Replicas;
 use super::admission::{Admission, WAITING_BYTES};
 use super::forward::shared_frame;
 use super::outcome::{Envelope, Outcome};
-use super::replicas::Frame;
+use super::replicas::{Frame, Lanes};
 use super::request::Push;
 use super::slots::{Slots, Taken};
 use crate::protocol::{Header, Mode, Prefix, Status};
@@ -38,6 +38,7 @@ pub struct Pusher {
     pub(super) admission: Admission,
     /// The push at hand has waited for its memory, and holds it.
     is_admitted: bool,
+    lanes: Lanes,
     /// Pays for what is made of the header of a push that is streamed.
     pub(super) lists: Option<Account>,
     /// Whose that push is, once a slot has shown it.
@@ -61,6 +62,7 @@ impl Pusher {
         Self {
             admission: Admission::default(),
             is_admitted: false,
+            lanes: Lanes::default(),
             lists: None,
             tenant: None,
             parts,
@@ -236,7 +238,7 @@ impl Pusher {
         let frame = Frame {
             id,
             parts: shared_frame(header, std::mem::take(&mut taken.bytes), lease),
-            read_from: None,
+            lane: self.replicas.lane(&mut self.lanes, &replica.worker),
         };
         Ok(self.forward(push, &slots, taken, frame, waiting, began))
     }

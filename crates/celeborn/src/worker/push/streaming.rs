@@ -9,7 +9,7 @@ use croupier_storage::{Assembly, Extent, Scattered, read_when_sent};
 
 use super::admission::WAITING_BYTES;
 use super::outcome::Outcome;
-use super::replicas::Frame;
+use super::replicas::{Frame, Lane};
 use super::request::Push;
 use super::serve::{Pusher, Step};
 use super::slots::Slots;
@@ -200,7 +200,7 @@ impl Pusher {
         let frame = Frame {
             id,
             parts: frame,
-            read_from: Some(disk),
+            lane: Lane::ReadFrom(disk),
         };
         Ok(self.forward(push, slots, taken, frame, waiting, began))
     }

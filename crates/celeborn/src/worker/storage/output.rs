@@ -2,7 +2,7 @@
 
 use std::io::{self, IoSlice};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use croupier_base::metrics::Counter;
@@ -15,6 +15,10 @@ use super::{Allocation, Directory, Limit, Room};
 use crate::worker::context::Context;
 use crate::worker::metrics::Counted;
 
+/// All threads share a file system's count of promises, so far from its limits they take more at once.
+const AHEAD_BYTES: u64 = 256 << 10;
+const ROOMY_BYTES: u64 = 4 << 30;
+
 /// It lasts for as long as the directory has open slots.
 pub struct Output {
     pub directory: Arc<Directory>,
@@ -22,6 +26,8 @@ pub struct Output {
     /// Of its volume, before the first write.
     pub outages: u64,
     pub(super) space: Allocation,
+    /// The part of `space` that no batch has claimed yet.
+    promised_ahead: AtomicU64,
     has_room_for_segment: AtomicBool,
     inodes: Mutex<HashMap<u32, u64>>,
     _counted: Counted,
@@ -36,6 +42,7 @@ impl Output {
                 context: context.clone(),
                 outages: directory.volume.outages(),
                 space: Allocation::empty(directory),
+                promised_ahead: 0.into(),
                 has_room_for_segment: false.into(),
                 inodes: Mutex::default(),
                 _counted: Counted::new(&directory.outputs),
@@ -53,12 +60,24 @@ impl Output {
 
     /// Says whether there is room for that much more within the configured limits.
     pub(super) fn promise(&self, mut room: Room) -> bool {
+        let take = |ahead: u64| ahead.checked_sub(room.bytes).filter(|_| room.inodes == 0);
+        if (self.promised_ahead.fetch_update(Relaxed, Relaxed, take)).is_ok() {
+            return true;
+        }
+        let is_roomy = self.directory.volume.usable_bytes() > ROOMY_BYTES + room.bytes;
+        let ahead = if is_roomy && room.inodes == 0 {
+            AHEAD_BYTES
+        } else {
+            0
+        };
+        room.bytes += ahead;
         let is_first = !self.has_room_for_segment.load(Relaxed);
         if is_first {
             room = room + self.room_for_segment();
         }
         let is_granted = self.space.grow(room, Limit::Configured);
-        if is_first && is_granted {
+        if is_granted {
+            self.promised_ahead.fetch_add(ahead, Relaxed);
             self.has_room_for_segment.store(true, Relaxed);
         }
         is_granted

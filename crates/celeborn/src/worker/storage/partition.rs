@@ -68,6 +68,14 @@ impl Partition {
         Scattered { segments, extents }
     }
 
+    /// Appends bytes of the original to `out` if they have been read ahead, and says whether they had.
+    pub fn copy_read_ahead(&self, content: &Scattered, out: &mut Vec<u8>) -> bool {
+        let (directory, volume) = (self.directory(), &self.directory().volume);
+        let owner = [directory.serial, volume.outages()];
+        self.commit.listed.is_none()
+            && (volume.read_ahead).copy(owner, content, directory.range_tenant, out)
+    }
+
     /// A range of its sorted copy.
     pub fn sorted(&self, range: std::ops::Range<u64>) -> Scattered {
         Scattered {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use croupier_base::metrics::Counter;
 use croupier_disk::{Dir, Disk, DiskHealth, Io, Tenant};
-use croupier_storage::WriteBehind;
+use croupier_storage::{ReadAhead, WriteBehind};
 
 use super::home::Home;
 use super::{FileSystem, Room, Turns};
@@ -33,8 +33,9 @@ pub enum Limit {
 pub struct Volume {
     pub setting: StorageDir,
     pub home: Dir,
-    /// These two belong to its disk, which it may share with other directories.
+    /// These three belong to its disk, which it may share with other directories.
     pub write_behind: Arc<WriteBehind>,
+    pub read_ahead: Arc<ReadAhead>,
     pub turns: Arc<Turns>,
     pub open_slots: Counter,
     pub flush_time: Average,
@@ -65,11 +66,12 @@ impl Volume {
         home: Dir,
         claim: Home,
         file_system: Arc<FileSystem>,
-        (write_behind, turns): (Arc<WriteBehind>, Arc<Turns>),
+        (write_behind, read_ahead, turns): (Arc<WriteBehind>, Arc<ReadAhead>, Arc<Turns>),
     ) -> Arc<Self> {
         Arc::new(Self {
             setting,
             write_behind,
+            read_ahead,
             home,
             turns,
             open_slots: Counter::default(),

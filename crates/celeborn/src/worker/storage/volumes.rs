@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use croupier_disk::{Disk, Disks, Options, Space};
-use croupier_storage::WriteBehind;
+use croupier_storage::{ReadAhead, WriteBehind};
 use foldhash::HashMap;
 
 use super::home::Home;
@@ -17,6 +17,8 @@ use crate::worker::settings::StorageDir;
 
 /// What the worker owns in a storage directory lies beneath this name.
 const HOME: &str = "croupier-worker";
+/// On each disk.
+const READ_AHEAD_BYTES: usize = 32 << 20;
 
 /// All storage directories that could be opened.
 pub struct Volumes {
@@ -38,7 +40,9 @@ impl Volumes {
         let shares = |disk: &Disk| {
             let share = (context.memory.writes).share(0, context.memory.writes.limit());
             let write_behind = Arc::new(WriteBehind::new(disk.clone(), &share));
-            (write_behind, Turns::new(context))
+            let share = context.memory.read_ahead.share(0, READ_AHEAD_BYTES);
+            let read_ahead = ReadAhead::new(disk.clone(), &share);
+            (write_behind, read_ahead, Turns::new(context))
         };
         let shares: Vec<_> = disks.all().iter().map(shares).collect();
         let mut file_systems = HashMap::<u64, Arc<FileSystem>>::default();

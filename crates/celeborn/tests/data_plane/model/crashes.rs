@@ -7,7 +7,7 @@ use super::{DISKS, SHUFFLES, State, World, settings};
 use crate::support::*;
 
 fn is_of(path: &Path, shuffle: i32) -> bool {
-    (path.to_string_lossy()).contains(&format!("/{}.", shuffle_key(shuffle)))
+    (path.to_string_lossy()).contains(&format!("/{}", shuffle_key(shuffle)))
 }
 
 fn is_named(path: &Path, prefix: &str) -> bool {

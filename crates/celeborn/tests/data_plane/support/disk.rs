@@ -19,7 +19,7 @@ pub const SEGMENTS: &str = "/segment-";
 
 /// In the paths of one shuffle's segments.
 pub fn segments_of(shuffle: i32) -> String {
-    format!("/{}.*{SEGMENTS}", shuffle_key(shuffle))
+    format!("/{}*{SEGMENTS}", shuffle_key(shuffle))
 }
 
 /// Holds up or fails the operations on paths that contain some text, and notes all operations.
