@@ -3,6 +3,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::vec;
 
 use croupier_base::budget::{Account, Lease, Pool};
 use croupier_disk::{Disk, Io, Tenant};
@@ -15,6 +16,8 @@ use crate::{Extent, Segments};
 const BLOCK_BYTES: u32 = 256 << 10;
 /// A block is read once this many readers have wanted it within a second.
 const READERS: u32 = 4;
+/// How many blocks ahead of a wave are read, since hundreds of its readers ask at once.
+const LEAD: u32 = 4;
 /// Beside more than this, crossing threads costs little.
 const LONGEST_SEQUENCE: u64 = 256 << 10;
 /// Those that are only being watched count too.
@@ -72,12 +75,14 @@ impl ReadAhead {
                 return false;
             };
             block.readers += 1;
+            let was_half_served = block.served > BLOCK_BYTES / 2;
             block.served = block.served.saturating_add(range.len() as u32);
             let held = (block.content.clone()).filter(|held| range.end <= held.0.len());
             if held.is_none() && block.readers >= READERS {
                 wanted.push((owner, segment, number));
-            } else if held.is_some() && block.served > BLOCK_BYTES / 2 {
-                wanted.push((owner, segment, number + 1));
+            }
+            if !was_half_served && block.served > BLOCK_BYTES / 2 {
+                wanted.extend((1..=LEAD).map(|lead| (owner, segment, number + lead)));
             }
             is_whole &= held.is_some();
             found.extend(held.map(|held| (held, range)));
@@ -88,8 +93,8 @@ impl ReadAhead {
         let loads: Vec<_> = loads.collect();
         drop(blocks);
         if !loads.is_empty() {
-            let (ahead, segments) = (self.clone(), content.segments.clone());
-            (self.disk).spawn(tenant, move |io| ahead.load(io, &*segments, loads));
+            self.clone()
+                .load(content.segments.clone(), tenant, loads.into_iter());
         }
         if is_whole {
             out.reserve_exact(content.extents.size() as usize);
@@ -118,15 +123,26 @@ impl ReadAhead {
     }
 
     /// A block that cannot be read is left to its readers, who will report the cause.
-    fn load(&self, io: &Io<'_>, segments: &dyn Segments, loads: Vec<(Key, Lease)>) {
-        for (key @ (_, segment, number), lease) in loads {
-            if !io.slice_is_over()
-                && let Ok(bytes) = read_block(io, segments, segment, number)
-                && let Some(block) = self.blocks.lock().get_mut(&key)
-            {
-                block.content = Some(Arc::new((bytes, lease)));
+    fn load(
+        self: Arc<Self>,
+        segments: Arc<dyn Segments>,
+        tenant: Tenant,
+        mut loads: vec::IntoIter<(Key, Lease)>,
+    ) {
+        self.disk.clone().spawn(tenant, move |io| {
+            while let Some((key @ (_, segment, number), lease)) = loads.next() {
+                let is_wanted = self.blocks.lock().contains_key(&key);
+                if is_wanted
+                    && let Ok(bytes) = read_block(io, &*segments, segment, number)
+                    && let Some(block) = self.blocks.lock().get_mut(&key)
+                {
+                    block.content = Some(Arc::new((bytes, lease)));
+                }
+                if io.slice_is_over() && loads.len() > 0 {
+                    return self.load(segments, tenant, loads);
+                }
             }
-        }
+        });
     }
 }
 
