@@ -218,7 +218,9 @@ async fn a_silent_replica_times_out_and_its_memory_comes_back() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn two_workers_on_small_budgets_replicate_to_each_other_without_deadlock() {
-    let workers = [(); 2].map(|()| Worker::start(&[("croupier.memory.limit", "16m")]));
+    // Every file's first batch then starts a write, so that both disks are sure to be held.
+    let early = ("celeborn.worker.flusher.buffer.size", "64k");
+    let workers = [(); 2].map(|()| Worker::start(&[("croupier.memory.limit", "16m"), early]));
     let pairs = [(&workers[0], &workers[1]), (&workers[1], &workers[0])];
     let sizes = [100_000, 1_000_000, 300, 20_000];
     let file: Vec<_> = (0..32)
@@ -235,6 +237,7 @@ async fn two_workers_on_small_budgets_replicate_to_each_other_without_deadlock()
         .iter()
         .flat_map(|worker| ids.map(|id| worker.push_all(KEY, id, &file)));
     let fill_every_pool_first = async {
+        join_all(disks.iter().map(|disk| disk.reached())).await;
         // Each of the four pushers ends up waiting, in a pool that depends on who came first.
         let is_stalled = |one: &Worker| one.metric("PausedConnectionCount") >= 4;
         until("both are stalled", || workers.iter().all(is_stalled)).await;
