@@ -54,6 +54,7 @@ impl Deletion {
             hashed,
             prune,
             is_unwanted,
+            has_begun: false,
             has_failed: false,
             unfinished: self.unfinished.clone(),
         }
@@ -78,6 +79,7 @@ struct Sweep {
     hashed: Option<u32>,
     prune: bool,
     is_unwanted: Filter,
+    has_begun: bool,
     has_failed: bool,
     unfinished: mpsc::Sender<()>,
 }
@@ -99,6 +101,12 @@ impl Sweep {
     }
 
     fn run(mut self, io: &Io<'_>) {
+        if !std::mem::replace(&mut self.has_begun, true)
+            && let Ok(dir) = self.dir.join(io, "")
+        {
+            // A deleted file keeps its space and its pages for as long as it is open.
+            io.disk().0.files.close_beneath(&dir, &*self.is_unwanted);
+        }
         while self.next < self.hashed.unwrap_or(1) {
             let below = self.hashed.map(|_| format!("{:02x}", self.next));
             match self.clear(io, &below.unwrap_or_default()) {

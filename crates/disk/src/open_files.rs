@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::fs::File;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -123,6 +124,21 @@ impl OpenFiles {
 
     pub(crate) fn close_old(&self, now: Instant) {
         while self.drop_oldest(|opened| now.duration_since(opened) >= LIFETIME) {}
+        self.close_dropped();
+    }
+
+    /// Closes the files under `dir` that `is_unwanted` names. It is asked outside the lock.
+    pub(crate) fn close_beneath(&self, dir: &Path, is_unwanted: impl Fn(&str) -> bool) {
+        let beneath: Vec<_> = (self.table.lock().files.iter())
+            .filter(|(_, (_, file))| file.path().starts_with(dir))
+            .map(|(&key, (_, file))| (key, file.clone()))
+            .collect();
+        for (key, file) in beneath {
+            let name = file.path().file_name().unwrap_or_default();
+            if is_unwanted(&name.to_string_lossy()) {
+                self.forget(&key);
+            }
+        }
         self.close_dropped();
     }
 

@@ -261,6 +261,20 @@ fn handles(path: &std::path::Path) -> usize {
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
+async fn segments_and_copies_are_closed_before_their_deletion_so_that_it_frees_their_space() {
+    let (worker, _reader) = worker_with(1, &[SORT]).await;
+    assert_eq!(worker.read("0-0-0", 0..4).await, in_range(&file(0), 0..4));
+    assert_eq!(worker.read("0-0-0", WHOLE).await, file(0));
+    let directory = worker.path_of("segment-0").parent().unwrap().join("");
+
+    let deletion = worker.disk.hold(Op::Unlink, "");
+    worker.plane.expire(&shuffle_key(0));
+    deletion.reached().await;
+    assert_eq!(handles(&directory), 0);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
 async fn a_sort_is_published_only_once_its_output_is_complete_and_closed() {
     let (worker, reader) = worker_with(1, &[SORT]).await;
     let writing = worker.disk.hold(Op::Write, "0-0-0.sorting");
