@@ -1,37 +1,46 @@
 //! What a process or the machine has used, as the kernel counts it.
 
+use std::collections::HashMap;
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use xtask::process::Process;
 
 /// User and system time of all its threads so far.
 pub fn cpu(process: &Process) -> Result<Duration> {
-    cpu_of(&process.id().to_string())
+    cpu_of(process.id())
 }
 
-/// The time that all cores have worked so far, less this process's, which is the load generator.
-/// It is sampled at the kernel's ticks, so only differences over many ticks mean anything.
-pub fn machine_seconds() -> Result<f64> {
-    let stat = fs::read_to_string("/proc/stat")?;
-    let fields: Vec<_> = stat.split_whitespace().skip(1).take(7).collect();
-    let [user, nice, system, _idle, _iowait, irq, softirq] = fields[..] else {
-        bail!("/proc/stat is short");
-    };
-    let busy = sum_ticks([user, nice, system, irq, softirq])?;
-    Ok(busy.as_secs_f64() - cpu_of("self")?.as_secs_f64())
+/// The CPU time so far of each process and kernel thread, but for this one, which is the load
+/// generator. The totals in `/proc/stat` are sampled at ticks, and miss threads that wake briefly.
+pub struct MachineCpu(HashMap<u32, Duration>);
+
+impl MachineCpu {
+    pub fn now() -> Result<Self> {
+        let entries = fs::read_dir("/proc")?.flatten();
+        let times = entries
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .filter(|&id| id != std::process::id())
+            // A process can end meanwhile.
+            .filter_map(|id| Some((id, cpu_of(id).ok()?)));
+        Ok(Self(times.collect()))
+    }
+
+    pub fn since(&self, earlier: &Self) -> Duration {
+        let before = |id| earlier.0.get(id).copied().unwrap_or_default();
+        (self.0.iter())
+            .map(|(id, time)| time.saturating_sub(before(id)))
+            .sum()
+    }
 }
 
-fn cpu_of(process: &str) -> Result<Duration> {
+fn cpu_of(process: u32) -> Result<Duration> {
     let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
     // The name, which is field 2, can hold spaces. The times are fields 14 and 15.
     let (_, fields) = stat.rsplit_once(") ").context("no name in stat")?;
-    sum_ticks(fields.split(' ').skip(11).take(2))
-}
-
-fn sum_ticks<'a>(fields: impl IntoIterator<Item = &'a str>) -> Result<Duration> {
-    let ticks: Result<u64, _> = fields.into_iter().map(str::parse::<u64>).sum();
+    let times = fields.split(' ').skip(11).take(2);
+    let ticks: Result<u64, _> = times.map(str::parse::<u64>).sum();
     Ok(Duration::from_secs(ticks?) / rustix::param::clock_ticks_per_second() as u32)
 }
 

@@ -7,7 +7,8 @@ use croupier_bench::remote::{Batches, Stage, Traffic};
 
 use super::cluster::Cluster;
 use crate::bench::table::{Figure, Goal, millis_at};
-use crate::bench::{Bench, device, usage};
+use crate::bench::usage::{self, MachineCpu};
+use crate::bench::{Bench, device};
 
 pub const GIB: f64 = (1 << 30) as f64;
 
@@ -83,7 +84,7 @@ impl Store for Cluster<'_> {
 pub struct Rounds {
     gib: f64,
     cpu: Duration,
-    machine_seconds: f64,
+    machine_cpu: Duration,
     pushing: Duration,
     fetching: Duration,
     push_times: Vec<Duration>,
@@ -99,10 +100,10 @@ impl Rounds {
     /// Whole rounds, at least one, until `length` has passed.
     pub fn run(bench: &Bench, store: &impl Store, load: &Load, length: Duration) -> Result<Self> {
         let write_back = || device::write_back(bench.sandbox.path());
-        let machine = || anyhow::Ok(usage::machine_seconds()? - store.master_cpu()?.as_secs_f64());
         write_back()?;
         let mut sums = Self::default();
-        let (began, cpu_before, machine_before) = (Instant::now(), store.cpu()?, machine()?);
+        let (machine_before, master_before) = (MachineCpu::now()?, store.master_cpu()?);
+        let (began, cpu_before) = (Instant::now(), store.cpu()?);
         while sums.gib == 0.0 || began.elapsed() < length {
             let start = Instant::now();
             let (shuffle, times) = bench.runtime.block_on(store.write(load))?;
@@ -118,7 +119,8 @@ impl Rounds {
         }
         write_back()?;
         sums.cpu = store.cpu()? - cpu_before;
-        sums.machine_seconds = machine()? - machine_before;
+        let master = store.master_cpu()? - master_before;
+        sums.machine_cpu = (MachineCpu::now()?.since(&machine_before)).saturating_sub(master);
         Ok(sums)
     }
 
@@ -133,7 +135,7 @@ impl Rounds {
             ),
             figure(
                 "machine's CPU per GiB, s",
-                self.machine_seconds / self.gib,
+                self.machine_cpu.as_secs_f64() / self.gib,
                 load.goal,
             ),
             figure("push and commit, MiB/s", rate(self.pushing), Goal::None),
