@@ -61,13 +61,14 @@ pub fn plain(context: &Context, peer: Peer) -> Result<()> {
 
     let remaining = || [".data", ".index", "rdd_"].map(|part| count_files(sandbox, part));
     ensure!(remaining() == [18, 18, 6], "found {:?}", remaining());
+    // The dead one is forgotten once its files are gone.
+    ensure!(croupier.metric("registeredExecutorsSize")? == 2);
     for workload in [small, large, sql, cache] {
         application.discard(workload)?;
     }
     sandbox.wait_until("the files to be removed", || Ok(remaining() == [0; 3]))?;
 
     // The Workers delete the directories, which is all that tells Croupier of the end.
-    ensure!(croupier.metric("registeredExecutorsSize")? == 2);
     application.driver.finish()?;
     worker.signal(Signal::TERM)?;
     await_no_executors(sandbox, &croupier)
