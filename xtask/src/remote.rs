@@ -30,7 +30,7 @@ pub struct Launch {
 enum Role {
     Master,
     Worker {
-        directory: PathBuf,
+        directories: Vec<PathBuf>,
         masters: Vec<SocketAddr>,
     },
 }
@@ -49,7 +49,7 @@ impl Launch {
         masters: &[SocketAddr],
     ) -> Result<Self> {
         let role = Role::Worker {
-            directory: sandbox.directory(&format!("{name}/data"))?,
+            directories: vec![sandbox.directory(&format!("{name}/data"))?],
             masters: masters.to_vec(),
         };
         Ok(Self::new(binary, sandbox, name, role))
@@ -73,6 +73,15 @@ impl Launch {
         self
     }
 
+    /// Makes a worker store in `paths`.
+    #[must_use]
+    pub fn with_directories(mut self, paths: &[&Path]) -> Self {
+        if let Role::Worker { directories, .. } = &mut self.role {
+            *directories = paths.iter().map(PathBuf::from).collect();
+        }
+        self
+    }
+
     /// Starts the daemon and waits until it is ready.
     pub fn start(mut self, sandbox: &Sandbox) -> Result<Node> {
         let mut process = sandbox.spawn(&self.name, &mut self.command())?;
@@ -93,8 +102,14 @@ impl Launch {
             Role::Master => {
                 command.args(["master", "--port", &master_port]);
             }
-            Role::Worker { directory, masters } => {
-                command.args(["worker", "--dir"]).arg(directory);
+            Role::Worker {
+                directories,
+                masters,
+            } => {
+                command.arg("worker");
+                for directory in directories {
+                    command.arg("--dir").arg(directory);
+                }
                 if masters.is_empty() {
                     command.args(["--master-port", &master_port]);
                 }

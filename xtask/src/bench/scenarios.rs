@@ -41,6 +41,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("beyond-cache", "A shuffle larger than memory", 0, remote::beyond_cache::run).remote().on_request(),
     Scenario::new("queries", "TPC-H queries on real Spark", 0, remote::queries::run).remote().needing(remote::queries::PEERS),
     Scenario::new("ranges", "32 range readers on 1 GiB of unsorted partitions", 15, remote::ranges::run).remote(),
+    Scenario::new("slow-writes", "Pushing beside a disk that writes 10 MB/s", 0, remote::slow_writes::run).mounting(),
     Scenario::new("replication", "The cost of replication", 5, remote::push::replication).remote(),
     Scenario::new("slots", "A master with simulated workers", 6, remote::slots::run).remote(),
 ];

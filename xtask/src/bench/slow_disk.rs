@@ -54,7 +54,7 @@ fn run(bench: &Bench, settings: &Settings) -> Result<()> {
     bench.compare("Spark", |contender| {
         // Mounting afresh empties the caches.
         let disk = SlowMount::new(&source, &fuse)?;
-        let _ext4 = LoopMount::new(&fuse.join(IMAGE), &ext4)?;
+        let _ext4 = LoopMount::new(&fuse.join(IMAGE), &ext4, "ro")?;
         let setup = Setup {
             other_disks: vec![fuse.clone(), ext4.clone()],
             settings: settings.clone(),

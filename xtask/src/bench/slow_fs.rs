@@ -14,20 +14,21 @@ use std::{io, thread};
 use anyhow::{Context, Result};
 use fuser::{
     BackgroundSession, Config, Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags,
-    Generation, INodeNo, LockOwner, MountOption, OpenFlags, ReplyAttr, ReplyData, ReplyEntry,
-    ReplyOpen, Request,
+    Generation, INodeNo, LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyEntry, ReplyOpen,
+    ReplyWrite, Request, WriteFlags,
 };
 use xtask::process::run_tool;
 
 const READ_TIME: Duration = Duration::from_millis(50);
+const WRITE_TIME_PER_BYTE: Duration = Duration::from_nanos(100);
 /// Requests served at once. Any others, also `open` and `stat`, wait behind them.
 pub const QUEUE_DEPTH: usize = 4;
-/// Nothing changes while it is mounted.
+/// No name or size changes while it is mounted.
 const VALID_FOR: Duration = Duration::from_secs(3600);
 /// The name of the ext4 image in the mirrored directory.
 pub const IMAGE: &str = "ext4.img";
 
-/// A read-only mirror of a directory, fast until told otherwise. Unmounted when dropped.
+/// A mirror of a directory's files, fast until told otherwise. Unmounted when dropped.
 pub struct SlowMount {
     speed: Arc<Speed>,
     _session: BackgroundSession,
@@ -37,6 +38,8 @@ pub struct SlowMount {
 struct Speed {
     is_slow: AtomicBool,
     slow_reads: AtomicU64,
+    /// Locked for the time of a write, so that all writers share the one rate.
+    slowly_written: Mutex<u64>,
 }
 
 impl SlowMount {
@@ -47,7 +50,6 @@ impl SlowMount {
             paths: Mutex::new(vec![source.to_owned()]),
         };
         let mut config = Config::default();
-        config.mount_options.push(MountOption::RO);
         config.n_threads = Some(QUEUE_DEPTH);
         let session = fuser::spawn_mount(mirror, mount_point, &config);
         Ok(Self {
@@ -58,6 +60,11 @@ impl SlowMount {
 
     pub fn slow_down(&self) {
         self.speed.is_slow.store(true, Relaxed);
+    }
+
+    /// The bytes that have been written slowly so far.
+    pub fn slowly_written(&self) -> u64 {
+        *self.speed.slowly_written.lock().unwrap()
     }
 
     /// Returns how many reads were slow.
@@ -83,8 +90,8 @@ impl LoopMount {
         .map(drop)
     }
 
-    pub fn new(image: &Path, mount_point: &Path) -> Result<Self> {
-        let options = ["-t", "ext4", "-o", "loop,ro"];
+    pub fn new(image: &Path, mount_point: &Path, options: &str) -> Result<Self> {
+        let options = ["-t", "ext4", "-o", "loop", "-o", options];
         run_tool(
             Command::new("mount")
                 .args(options)
@@ -193,6 +200,30 @@ impl Filesystem for Mirror {
         let mut data = vec![0; size as usize];
         match File::open(self.path(inode)).and_then(|file| file.read_at(&mut data, offset)) {
             Ok(count) => reply.data(&data[..count]),
+            Err(error) => reply.error(Errno::from(error)),
+        }
+    }
+
+    fn write(
+        &self,
+        _: &Request,
+        inode: INodeNo,
+        _: FileHandle,
+        offset: u64,
+        data: &[u8],
+        _: WriteFlags,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyWrite,
+    ) {
+        if self.speed.is_slow.load(Relaxed) {
+            let mut written = self.speed.slowly_written.lock().unwrap();
+            thread::sleep(WRITE_TIME_PER_BYTE * data.len() as u32);
+            *written += data.len() as u64;
+        }
+        let file = File::options().write(true).open(self.path(inode));
+        match file.and_then(|file| file.write_all_at(data, offset)) {
+            Ok(()) => reply.written(data.len() as u32),
             Err(error) => reply.error(Errno::from(error)),
         }
     }

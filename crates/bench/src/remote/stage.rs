@@ -42,6 +42,14 @@ impl Stage {
     ) -> Result<Self, Error> {
         let shuffle =
             client::Shuffle::place(master, key, batches.partitions, is_replicated).await?;
+        Self::reserve_placed(shuffle, batches).await
+    }
+
+    /// Reserves slots that are already chosen.
+    pub async fn reserve_placed(
+        shuffle: client::Shuffle,
+        batches: &Batches,
+    ) -> Result<Self, Error> {
         shuffle.reserve().await?;
         Ok(Self {
             shuffle,

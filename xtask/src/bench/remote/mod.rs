@@ -9,6 +9,7 @@ pub mod ranges;
 mod rounds;
 pub mod shapes;
 pub mod slots;
+pub mod slow_writes;
 pub mod wide;
 
 use std::time::Duration;
