@@ -2,9 +2,10 @@
 
 use std::error::Error;
 
-const WIRE: [&str; 6] = [
+const WIRE: [&str; 7] = [
     "wire/application.proto",
     "wire/auth.proto",
+    "wire/masters.proto",
     "wire/membership.proto",
     "wire/places.proto",
     "wire/runs.proto",

@@ -4,9 +4,21 @@
 //! `context` is the associated data: it ties a value to its use, such as one application's id.
 
 use aws_lc_rs::aead::{AES_128_GCM, AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use aws_lc_rs::hmac;
 use zeroize::Zeroizing;
 
 use crate::{AuthError, Secret, random};
+
+/// A key that nobody else has.
+pub fn new_key() -> Result<[u8; 32], AuthError> {
+    random()
+}
+
+/// The key that all holders of `secret` arrive at for one purpose.
+pub fn derive_key(secret: &Secret, purpose: &[u8]) -> [u8; 32] {
+    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.expose()), purpose);
+    std::array::from_fn(|index| tag.as_ref()[index])
+}
 
 /// Seals `plain`.
 pub fn seal(key: &[u8; 32], context: &[u8], plain: &[u8]) -> Result<Vec<u8>, AuthError> {

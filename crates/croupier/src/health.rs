@@ -13,6 +13,9 @@ pub struct Health {
     pub status: Status,
     disks: Vec<Disk>,
     state: Vec<StateCopy>,
+    /// What is wrong with the copies of a master's log.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    raft_log: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -61,7 +64,10 @@ impl Health {
             0 => Status::of(copies_working).min(Status::Degraded),
             _ => Status::Degraded,
         };
-        let status = Status::of(disks_working).max(state);
+        let troubles = daemon.role.master().map(|master| master.group().troubles());
+        let raft_log = troubles.unwrap_or_default();
+        let log = Status::of(raft_log.iter().map(|_| false)).min(Status::Degraded);
+        let status = Status::of(disks_working).max(state).max(log);
 
         let spell = |roots: &[PathBuf]| {
             roots
@@ -101,6 +107,7 @@ impl Health {
             status,
             disks: disks.collect(),
             state: state.collect(),
+            raft_log,
         }
     }
 }

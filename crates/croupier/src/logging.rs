@@ -7,9 +7,10 @@ use std::time::Duration;
 use croupier_base::metrics::{Counter, Metric};
 use croupier_base::settings::Setting;
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::{Registry, reload};
+use tracing_subscriber::{Layer, Registry, reload};
 
 pub const LEVEL: Setting<LevelFilter> = Setting::new(
     "croupier.log.level",
@@ -56,7 +57,8 @@ impl Log {
         let (filter, level) = reload::Layer::new(level);
         let format = tracing_subscriber::fmt::layer()
             .with_target(false)
-            .with_writer(queue.clone());
+            .with_writer(queue.clone())
+            .with_filter(filter_fn(is_for_operators));
         tracing::subscriber::set_global_default(Registry::default().with(filter).with(format))
             .map_err(io::Error::other)?;
         std::panic::set_hook(Box::new(|panic| {
@@ -91,6 +93,11 @@ impl Log {
         let help = "Log lines dropped because standard error was not read fast enough.";
         Metric::counter("droppedLogLines", help, &self.queue.dropped)
     }
+}
+
+/// openraft reports each step and each failed call. What matters of that, the master says itself.
+fn is_for_operators(source: &tracing::Metadata<'_>) -> bool {
+    !source.target().starts_with("openraft")
 }
 
 enum Entry {

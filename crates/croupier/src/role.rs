@@ -4,10 +4,11 @@ use std::pin::Pin;
 
 use croupier_base::activity::Activity;
 use croupier_base::metrics::Metric;
+use croupier_celeborn::master::Master;
 use croupier_ess::{DiskStatus, Error, Handler};
 
 use crate::control::protocol::drain_request::Action;
-use crate::control::protocol::{Application, DrainResponse, Worker};
+use crate::control::protocol::{Application, DrainResponse};
 use crate::yarn::resource_manager;
 
 /// An answer that may have to wait for the state to be written.
@@ -34,7 +35,7 @@ pub trait Role: Send + Sync {
 
     /// Returns whether the application was known.
     fn remove_application<'a>(&'a self, _id: &'a str, _delete_files: bool) -> Pending<'a, bool> {
-        Box::pin(async { Err(lacks(self.name(), "remove applications")) })
+        Box::pin(async { Err(lacks(self.name(), "remove applications: ask the master")) })
     }
 
     /// Says which applications still need this node, in any order.
@@ -42,8 +43,8 @@ pub trait Role: Send + Sync {
         Box::pin(async { Err(lacks(self.name(), "drain")) })
     }
 
-    /// `None` unless there is a master in this process.
-    fn workers(&self) -> Option<Vec<Worker>> {
+    /// The one in this process.
+    fn master(&self) -> Option<&Master> {
         None
     }
 

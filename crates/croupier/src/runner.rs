@@ -37,6 +37,10 @@ pub enum StartError {
     Handler(#[from] croupier_ess::Error),
     #[error(transparent)]
     Worker(#[from] croupier_celeborn::member::StartError),
+    #[error(transparent)]
+    Master(#[from] croupier_celeborn::master::StartError),
+    #[error(transparent)]
+    Group(#[from] croupier_raft::Error),
     #[error("cannot take over from the running service: {0}")]
     Upgrade(#[from] UpgradeError),
     #[error("cannot start: {0}")]

@@ -5,7 +5,9 @@
 //! the workers that it avoids.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::applications::Applications;
 use super::workers::{Standing, Workers};

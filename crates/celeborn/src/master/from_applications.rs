@@ -1,22 +1,23 @@
 //! What applications ask of a master.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use croupier_auth::Secret;
-use croupier_net::{Closed, Link};
+use croupier_base::budget::Pool;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::applications::Refused;
 use super::offer::Offer;
 use super::quota::{self, Quotas};
-use super::{Cluster, FRAME_LIMIT, Shared, Standing};
+use super::tenure::{Cluster, Tenure};
+use super::workers::Standing;
 use crate::protocol::{
-    Bare, MAX_PARTITIONS, ShuffleKey, Status, StorageType, Typed, check_app_id, control, pb,
+    Bare, MAX_PARTITIONS, ShuffleKey, Status, StorageType, Typed, check_app_id, pb,
 };
-use crate::rpc::{self, Answer, Rejection};
-use crate::security::{Caller, Secrets};
+use crate::rpc::{Answer, Rejection};
+use crate::security::Caller;
 
 const MAX_SHUFFLES_NAMED: usize = 1 << 18;
 /// For a client that does not ask for the packed encoding, as all do from 0.5 on.
@@ -31,55 +32,27 @@ const HANG_UP_PAUSE: Duration = Duration::from_millis(50);
 const QUOTA_REVIEW_INTERVAL: Duration = Duration::from_secs(10);
 const SUCCESS: i32 = Status::Success as i32;
 
-impl Shared {
-    /// Serves a connection, and notes if a driver has closed it.
-    pub(super) async fn serve_application(
-        self: &Arc<Self>,
-        link: &mut Link,
-        caller: Caller,
-    ) -> Result<(), Closed> {
-        let named = Mutex::new(caller.app_id().unwrap_or_default().to_owned());
-        if let Some(app_id) = caller.app_id() {
-            (self.cluster.lock().applications).note_connection(app_id, &caller);
-        }
-        let answer =
-            |message, sender| self.answer_application(caller.sent_by(sender), &named, message);
-        let outcome = rpc::serve(link, &self.options, control::MASTER, FRAME_LIMIT, answer).await;
-        if outcome.as_ref().is_err_and(Closed::is_ordinary) {
-            self.apply(|cluster, _| cluster.applications.note_hang_up(&named.lock(), &caller));
-        }
-        outcome
-    }
-
-    /// `named` keeps the last application that the connection spoke for. Without authentication a
-    /// worker may use this port too.
-    async fn answer_application(
-        self: &Arc<Self>,
-        caller: Caller,
+impl Tenure {
+    /// Answers all but `RequestSlots`. `named` keeps the last application that the connection spoke
+    /// for. Without authentication a worker may use this port too.
+    pub(super) async fn answer_application(
+        &self,
+        caller: &Caller,
         named: &Mutex<String>,
-        message: Bare<'_>,
+        message: &Bare<'_>,
     ) -> Answer {
-        let caller = &caller;
-        let own = async |app_id: &str| {
-            check_app_id(app_id)?;
-            caller.authorize(app_id)?;
-            app_id.clone_into(&mut named.lock());
-            let admit =
-                |cluster: &mut Cluster, now| cluster.applications.admit(app_id, caller, now);
-            Ok::<_, Rejection>(self.contend(app_id, admit).await?)
-        };
+        let own = async |app_id: &str| self.admit(app_id, caller, named).await;
         Ok(match message.kind {
             pb::RegisterApplicationInfo::TYPE => {
                 let info: pb::RegisterApplicationInfo = message.parse()?;
                 own(&info.app_id).await?;
                 let consent = info.extra_info.get(quota::INTERRUPTS.key());
                 let declines = consent.is_some_and(|value| value == "false");
-                self.change(|cluster, now| {
+                self.apply(|cluster, now| {
                     cluster.introduce(&info.app_id, info.user.as_ref(), now)?;
                     (cluster.applications).set_uninterruptible(&info.app_id, declines);
                     Ok::<_, Refused>(())
-                })
-                .await?;
+                })?;
                 pb::OneWayMessageResponse {}.to_bare()
             }
             pb::CheckQuota::TYPE => {
@@ -91,11 +64,6 @@ impl Shared {
                 let available = self.has_workers(1).await;
                 pb::CheckWorkersAvailableResponse { available }.to_bare()
             }
-            pb::RequestSlots::TYPE => {
-                let request: pb::RequestSlots = message.parse()?;
-                own(&request.application_id).await?;
-                self.offer_slots(caller, request).await?
-            }
             pb::HeartbeatFromApplication::TYPE => {
                 let request: pb::HeartbeatFromApplication = message.parse()?;
                 own(&request.app_id).await?;
@@ -104,13 +72,13 @@ impl Shared {
             pb::UnregisterShuffle::TYPE => {
                 let request: pb::UnregisterShuffle = message.parse()?;
                 own(&request.app_id).await?;
-                (self.set_live(&request.app_id, &[request.shuffle_id], false)).await?;
+                self.set_live(&request.app_id, &[request.shuffle_id], false)?;
                 pb::UnregisterShuffleResponse { status: SUCCESS }.to_bare()
             }
             pb::BatchUnregisterShuffles::TYPE => {
                 let request: pb::BatchUnregisterShuffles = message.parse()?;
                 own(&request.app_id).await?;
-                (self.set_live(&request.app_id, &request.shuffle_ids, false)).await?;
+                self.set_live(&request.app_id, &request.shuffle_ids, false)?;
                 let reply = pb::BatchUnregisterShuffleResponse {
                     status: SUCCESS,
                     shuffle_ids: request.shuffle_ids,
@@ -120,7 +88,7 @@ impl Shared {
             pb::ReviseLostShuffles::TYPE => {
                 let request: pb::ReviseLostShuffles = message.parse()?;
                 own(&request.app_id).await?;
-                (self.set_live(&request.app_id, &request.lost_shuffles, true)).await?;
+                self.set_live(&request.app_id, &request.lost_shuffles, true)?;
                 let reply = pb::ReviseLostShufflesResponse {
                     success: true,
                     message: String::new(),
@@ -130,25 +98,37 @@ impl Shared {
             pb::ApplicationLost::TYPE => {
                 let pb::ApplicationLost { app_id, .. } = message.parse()?;
                 own(&app_id).await?;
-                self.change(|cluster, now| cluster.applications.end(&app_id, now))
-                    .await?;
+                self.apply(|cluster, now| cluster.applications.end(&app_id, now))?;
                 info!("application {app_id} has ended");
                 pb::ApplicationLostResponse { status: SUCCESS }.to_bare()
             }
-            _ => return self.answer_worker(caller, message).await,
+            _ => return self.answer_worker(caller, message),
         })
+    }
+
+    async fn admit(
+        &self,
+        app_id: &str,
+        caller: &Caller,
+        named: &Mutex<String>,
+    ) -> Result<(), Rejection> {
+        check_app_id(app_id)?;
+        caller.authorize(app_id)?;
+        app_id.clone_into(&mut named.lock());
+        let admit = |cluster: &mut Cluster, now| cluster.applications.admit(app_id, caller, now);
+        Ok(self.contend(app_id, admit).await?)
     }
 
     /// Makes a change that another run may stand in the way of. The end of that run's connection
     /// can reach the master a moment after its successor.
-    async fn contend(
+    pub(super) async fn contend(
         &self,
         app_id: &str,
         change: impl Fn(&mut Cluster, Instant) -> Result<(), Refused>,
     ) -> Result<(), Refused> {
         let deadline = Instant::now() + HANG_UP_PATIENCE;
         loop {
-            match self.change(&change).await {
+            match self.apply(&change) {
                 Err(Refused::Taken) if Instant::now() < deadline => {}
                 Err(Refused::Taken) => {
                     warn!(
@@ -162,16 +142,21 @@ impl Shared {
         }
     }
 
-    async fn offer_slots(self: &Arc<Self>, caller: &Caller, request: pb::RequestSlots) -> Answer {
-        let began = Instant::now();
+    /// The first half of `RequestSlots`.
+    pub(super) async fn register_shuffle(
+        &self,
+        caller: &Caller,
+        named: &Mutex<String>,
+        request: &pb::RequestSlots,
+    ) -> Result<(), Rejection> {
+        self.admit(&request.application_id, caller, named).await?;
         let key = ShuffleKey::new(&request.application_id, request.shuffle_id)?;
         StorageType::check_served(request.available_storage_types)?;
         if !request.tags_expr.is_empty() {
             return Err("worker tags are not supported: unset celeborn.tags.tagsExpr".into());
         }
-        check_width(&key, &request)?;
+        check_width(&key, request)?;
         (self.has_workers(1 + usize::from(request.should_replicate))).await;
-        // Before any slot exists, so that no worker can report a shuffle that is not yet known.
         self.contend(&key.app_id, |cluster, now| {
             // The id may have passed on during the wait for workers.
             cluster.applications.admit(&key.app_id, caller, now)?;
@@ -179,16 +164,24 @@ impl Shared {
             cluster.introduce(&key.app_id, request.user.as_ref(), now)
         })
         .await?;
+        Ok(())
+    }
+
+    /// The second half, once the first is committed.
+    pub(super) async fn offer_slots(
+        self: Arc<Self>,
+        request: pb::RequestSlots,
+        replies: &Arc<Pool>,
+    ) -> Answer {
+        let key = ShuffleKey::new(&request.application_id, request.shuffle_id)?;
         let reply = match Offer::bytes(&request) {
             ..QUICK_OFFER_BYTES => self.make_offer(&request),
             bytes => {
-                let (shared, replies) = (self.clone(), &self.options.replies);
-                let lease = replies.account().reserve(bytes).await;
-                let make = move || (shared.make_offer(&request), lease);
+                let (tenure, lease) = (self.clone(), replies.account().reserve(bytes).await);
+                let make = move || (tenure.make_offer(&request), lease);
                 tokio::task::spawn_blocking(make).await?.0
             }
         };
-        self.metrics.offer_time.record(began.elapsed());
         Ok(reply.unwrap_or_else(|status| {
             warn!("too few workers are available for shuffle {key}");
             self.metrics.failed_offers.add(1);
@@ -209,11 +202,11 @@ impl Shared {
         Ok(offer.encode(request))
     }
 
-    async fn set_live(&self, app_id: &str, ids: &[i32], is_live: bool) -> Result<(), Rejection> {
+    fn set_live(&self, app_id: &str, ids: &[i32], is_live: bool) -> Result<(), Rejection> {
         if ids.len() > MAX_SHUFFLES_NAMED {
             return Err(format!("a request may name {MAX_SHUFFLES_NAMED} shuffles").into());
         }
-        self.change(|Cluster { applications, .. }, now| {
+        self.apply(|Cluster { applications, .. }, now| {
             ids.iter().try_for_each(|&id| {
                 let key = ShuffleKey::new(app_id, id)?;
                 Ok(match is_live {
@@ -222,13 +215,12 @@ impl Shared {
                 }?)
             })
         })
-        .await
     }
 
     fn heartbeat_from_application(&self, request: &pb::HeartbeatFromApplication) -> Answer {
         let fallbacks = request.shuffle_fallback_counts.values();
         fallbacks.for_each(|&count| self.metrics.fallbacks.add(count.max(0) as u64));
-        let (reply, _) = self.apply(|cluster, now| {
+        self.apply(|cluster, now| {
             if request.total_written > 0 && request.file_count > 0 {
                 let size = (request.total_written / request.file_count) as u64;
                 let size = size.clamp(*PARTITION_SIZES.start(), *PARTITION_SIZES.end());
@@ -263,8 +255,7 @@ impl Shared {
                 check_quota_response: Some(quota::verdict(interruption)),
             };
             Ok(reply.to_bare())
-        });
-        reply
+        })
     }
 
     /// Just after a start without state, workers are on their way, and a "no" would fail a job.
@@ -278,7 +269,7 @@ impl Shared {
             if has(&self.cluster.lock()) {
                 return true;
             }
-            let waited = tokio::time::timeout_at(self.workers_expected_by.into(), arrival);
+            let waited = tokio::time::timeout_at(self.workers_expected_by, arrival);
             if Instant::now() >= self.workers_expected_by || waited.await.is_err() {
                 return false;
             }
@@ -326,27 +317,5 @@ impl Cluster {
         self.applications.touch(app_id, now)?;
         user.inspect(|user| self.applications.set_user(app_id, user));
         Ok(())
-    }
-}
-
-impl Secrets for Shared {
-    fn known(&self, app_id: &str) -> Option<Secret> {
-        self.cluster.lock().applications.secret_of(app_id)
-    }
-
-    async fn register(&self, app_id: &str, secret: Secret) -> Result<(), String> {
-        let set = |cluster: &mut Cluster, now| {
-            cluster.applications.set_secret(app_id, secret.clone(), now)
-        };
-        let (mut outcome, mut commit) = self.apply(set);
-        if outcome == Err(Refused::Taken) && self.contend(app_id, set).await.is_ok() {
-            (outcome, commit) = self.apply(set);
-        }
-        outcome.map_err(|refused| refused.to_string())?;
-        // Unlike a shuffle, a secret cannot be learnt again after a restart.
-        match commit {
-            Some(commit) => commit.await.map_err(|error| error.to_string()),
-            None => Ok(()),
-        }
     }
 }

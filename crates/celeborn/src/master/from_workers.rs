@@ -1,23 +1,23 @@
 //! What workers and operators ask of a master.
 
-use super::Shared;
+use super::tenure::Tenure;
 use crate::protocol::pb::{self, WorkerState};
 use crate::protocol::{Bare, DecodeError, Typed, WorkerId};
 use crate::rpc::Answer;
-use crate::security::{Caller, Secrets};
+use crate::security::Caller;
 
-impl Shared {
-    pub(super) async fn answer_worker(&self, caller: &Caller, message: Bare<'_>) -> Answer {
+impl Tenure {
+    pub(super) fn answer_worker(&self, caller: &Caller, message: &Bare<'_>) -> Answer {
         caller.authorize_internal()?;
         Ok(match message.kind {
             pb::RegisterWorker::TYPE => {
                 let request: pb::RegisterWorker = message.parse()?;
                 let id = request.worker()?;
-                let outcome = self.change(|cluster, now| {
+                let outcome = self.apply(|cluster, now| {
                     cluster.drivers.note_registration(&id);
                     cluster.workers.register(id, request, now)
                 });
-                let refusal = outcome.await.err();
+                let refusal = outcome.err();
                 self.worker_arrived.notify_waiters();
                 let reply = pb::RegisterWorkerResponse {
                     success: refusal.is_none(),
@@ -31,26 +31,25 @@ impl Shared {
             pb::CurrentRunRequest::TYPE => {
                 let request: pb::CurrentRunRequest = message.parse()?;
                 let key = request.shuffle_key.parse()?;
-                let (run, _) =
-                    self.apply(|cluster, _| cluster.applications.current_run(&key, &request));
+                let run = self.apply(|cluster, _| cluster.applications.current_run(&key, &request));
                 run.to_bare()
             }
             pb::ReportWorkerUnavailable::TYPE => {
                 let request: pb::ReportWorkerUnavailable = message.parse()?;
-                (self.note_leaving(&request.workers, WorkerState::InGraceful)).await?
+                self.note_leaving(&request.workers, WorkerState::InGraceful)?
             }
             pb::ReportWorkerDecommission::TYPE => {
                 let request: pb::ReportWorkerDecommission = message.parse()?;
-                (self.note_leaving(&request.workers, WorkerState::InDecommission)).await?
+                self.note_leaving(&request.workers, WorkerState::InDecommission)?
             }
             pb::WorkerLost::TYPE => {
                 let id = message.parse::<pb::WorkerLost>()?.worker()?;
-                self.change(|cluster, _| cluster.workers.lose(&id)).await;
+                self.apply(|cluster, _| cluster.workers.lose(&id));
                 pb::WorkerLostResponse { success: true }.to_bare()
             }
             pb::WorkerEventRequest::TYPE => {
                 let request: pb::WorkerEventRequest = message.parse()?;
-                let unknown = self.order(&ids(&request.workers)?, request.event()).await;
+                let unknown = self.order(&ids(&request.workers)?, request.event());
                 let reply = pb::WorkerEventResponse {
                     success: unknown.is_none(),
                     message: unknown.map_or_else(String::new, |id| format!("no worker {id}")),
@@ -59,7 +58,8 @@ impl Shared {
             }
             pb::ApplicationMetaRequest::TYPE => {
                 let pb::ApplicationMetaRequest { app_id } = message.parse()?;
-                let secret = self.known(&app_id).ok_or("no such application")?;
+                let secret = self.apply(|cluster, _| cluster.applications.secret_of(&app_id));
+                let secret = secret.ok_or("no such application")?;
                 let secret = String::from_utf8_lossy(secret.expose()).into_owned();
                 pb::ApplicationMeta { app_id, secret }.to_bare()
             }
@@ -73,7 +73,7 @@ impl Shared {
     ) -> Result<pb::HeartbeatFromWorkerResponse, DecodeError> {
         let id = request.worker()?;
         let mut keys = std::mem::take(&mut request.active_shuffle_keys);
-        let ((event, readiness), _) = self.apply(|cluster, now| {
+        let (event, readiness) = self.apply(|cluster, now| {
             let applications = &mut cluster.applications;
             keys.retain(|key| {
                 let held = request.placements.get(key);
@@ -96,22 +96,20 @@ impl Shared {
         })
     }
 
-    async fn note_leaving(&self, workers: &[pb::WorkerInfo], state: WorkerState) -> Answer {
+    fn note_leaving(&self, workers: &[pb::WorkerInfo], state: WorkerState) -> Answer {
         let ids = ids(workers)?;
-        self.change(|cluster, _| {
+        self.apply(|cluster, _| {
             (ids.iter()).for_each(|id| cluster.workers.note_leaving(id, state))
-        })
-        .await;
+        });
         Ok(pb::OneWayMessageResponse {}.to_bare())
     }
 
     /// Gives the order to each worker that is there, and returns one that is not.
-    pub(super) async fn order(&self, ids: &[WorkerId], event: pb::WorkerEvent) -> Option<WorkerId> {
-        self.change(|cluster, _| {
+    fn order(&self, ids: &[WorkerId], event: pb::WorkerEvent) -> Option<WorkerId> {
+        self.apply(|cluster, _| {
             let unknown = ids.iter().filter(|id| !cluster.workers.order(id, event));
             unknown.fold(None, |first, id| first.or(Some(id))).cloned()
         })
-        .await
     }
 }
 

@@ -1,90 +1,96 @@
-//! What a master keeps in the state store. Keys and values are stored formats.
+//! What the masters keep in their log. Keys and values are stored formats.
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use croupier_auth::{Secret, sealed};
-use croupier_state::{Batch, Commit, Store};
+use croupier_raft::Change;
 use parking_lot::Mutex;
 use prost::Message;
+use tracing::warn;
 
+use super::keyring::Key;
 use crate::protocol::{ShuffleKey, WorkerId};
 
+/// Of all keys.
+pub(super) const PREFIX: &str = "master/";
 const APPLICATION: &str = "master/application/";
-const SECRET: &str = "master/secret/";
+pub(super) const SECRET: &str = "master/secret/";
 const SHUFFLE: &str = "master/shuffle/";
 const WORKER: &str = "master/worker/";
 
 include!(concat!(env!("OUT_DIR"), "/stored.master.rs"));
 
-/// Everything that an earlier master left. What cannot be read is adopted from workers again.
+/// Everything that earlier leaders left. What cannot be read is adopted from workers again.
 #[derive(Default)]
 pub(super) struct Stored {
-    pub applications: Vec<(String, ApplicationRecord, Option<Secret>)>,
+    pub applications: Vec<(String, ApplicationRecord)>,
+    pub secrets: HashMap<String, Secret>,
     pub shuffles: Vec<(ShuffleKey, ShuffleRecord)>,
     pub workers: Vec<(WorkerId, WorkerRecord)>,
 }
 
 impl Stored {
-    pub fn read(store: &Store) -> Self {
-        let mut secrets = std::collections::HashMap::new();
-        store.scan(SECRET.as_bytes(), |key, value| {
-            let secret = sealed::unseal(store.storage_key(), key, value).ok();
-            secrets.extend(secret.map(|secret| (key[SECRET.len()..].to_vec(), secret)));
-        });
-        let applications = read::<String, _>(store, APPLICATION).map(|(id, record)| {
-            let secret = secrets.remove(id.as_bytes());
-            (id, record, secret)
-        });
-        Self {
-            applications: applications.collect(),
-            shuffles: read(store, SHUFFLE).collect(),
-            workers: read(store, WORKER).collect(),
+    /// Takes in one record.
+    pub fn read(&mut self, key: &str, value: &[u8], secrets_key: &Key) {
+        let outcome = if let Some(id) = key.strip_prefix(APPLICATION) {
+            parse(id, value).map(|record| self.applications.push(record))
+        } else if let Some(name) = key.strip_prefix(SHUFFLE) {
+            parse(name, value).map(|record| self.shuffles.push(record))
+        } else if let Some(id) = key.strip_prefix(WORKER) {
+            parse(id, value).map(|record| self.workers.push(record))
+        } else if let Some(id) = key.strip_prefix(SECRET) {
+            let secret = sealed::unseal(secrets_key, key.as_bytes(), value).ok();
+            secret.map(|secret| drop(self.secrets.insert(id.to_owned(), secret)))
+        } else {
+            Some(())
+        };
+        if outcome.is_none() {
+            warn!("ignoring the unreadable record {key:?}");
         }
     }
 }
 
-fn read<K: std::str::FromStr, V: Message + Default>(
-    store: &Store,
-    prefix: &str,
-) -> std::vec::IntoIter<(K, V)> {
-    let mut found = Vec::new();
-    store.scan(prefix.as_bytes(), |key, value| {
-        let name = str::from_utf8(&key[prefix.len()..]).ok();
-        match name.and_then(|name| Some((name.parse().ok()?, V::decode(value).ok()?))) {
-            Some(record) => found.push(record),
-            None => tracing::warn!("ignoring an unreadable record under {prefix}"),
-        }
-    });
-    found.into_iter()
+fn parse<K: std::str::FromStr, V: Message + Default>(name: &str, value: &[u8]) -> Option<(K, V)> {
+    Some((name.parse().ok()?, V::decode(value).ok()?))
 }
 
-/// Collects the changes of one request, which are committed together.
+/// The latest value of each record that has changed, or `None` for one that was removed.
+type Pending = BTreeMap<String, Option<Vec<u8>>>;
+
+/// Collects changes until they are committed together. Clones share them.
 #[derive(Clone)]
 pub(super) struct Journal {
-    store: Arc<Store>,
-    pending: Arc<Mutex<Option<Batch>>>,
+    secrets_key: Arc<Key>,
+    pending: Arc<Mutex<Pending>>,
 }
 
 impl Journal {
-    pub fn new(store: Arc<Store>) -> Self {
-        let pending = Arc::default();
-        Self { store, pending }
+    pub fn new(secrets_key: Key) -> Self {
+        Self {
+            secrets_key: secrets_key.into(),
+            pending: Arc::default(),
+        }
     }
 
-    /// `None` if nothing has changed.
-    pub fn commit(&self) -> Option<Commit> {
-        Some(self.store.commit(self.pending.lock().take()?))
+    /// Shuffles come first. Only they can fill more than one entry of the log, and the next leader
+    /// may have just the first entries: an id then never passes on with its old shuffles live.
+    pub fn take(&self) -> Vec<Change> {
+        let pending = std::mem::take(&mut *self.pending.lock()).into_iter();
+        let mut changes = Vec::from_iter(pending.map(|(key, value)| Change { key, value }));
+        changes.sort_by_key(|change| !change.key.starts_with(SHUFFLE));
+        changes
     }
 
     pub fn application(&self, id: &str, record: &ApplicationRecord) {
-        self.put(format!("{APPLICATION}{id}"), &record.encode_to_vec());
+        self.put(format!("{APPLICATION}{id}"), record.encode_to_vec());
     }
 
     pub fn secret(&self, id: &str, secret: &Secret) {
         let key = format!("{SECRET}{id}");
-        match sealed::seal(self.store.storage_key(), key.as_bytes(), secret.expose()) {
-            Ok(value) => self.put(key, &value),
-            Err(error) => tracing::warn!("cannot store the secret of {id}: {error}"),
+        match sealed::seal(&self.secrets_key, key.as_bytes(), secret.expose()) {
+            Ok(value) => self.put(key, value),
+            Err(error) => warn!("cannot store the secret of {id}: {error}"),
         }
     }
 
@@ -97,10 +103,8 @@ impl Journal {
     }
 
     pub fn shuffle(&self, app_id: &str, shuffle_id: i32, record: &ShuffleRecord) {
-        self.put(
-            format!("{SHUFFLE}{app_id}-{shuffle_id}"),
-            &record.encode_to_vec(),
-        );
+        let key = format!("{SHUFFLE}{app_id}-{shuffle_id}");
+        self.put(key, record.encode_to_vec());
     }
 
     pub fn finish_shuffle(&self, app_id: &str, shuffle_id: i32) {
@@ -116,18 +120,18 @@ impl Journal {
     }
 
     pub fn worker(&self, id: &WorkerId, record: &WorkerRecord) {
-        self.put(format!("{WORKER}{id}"), &record.encode_to_vec());
+        self.put(format!("{WORKER}{id}"), record.encode_to_vec());
     }
 
     pub fn forget_worker(&self, id: &WorkerId) {
         self.remove(format!("{WORKER}{id}"));
     }
 
-    fn put(&self, key: String, value: &[u8]) {
-        (self.pending.lock().get_or_insert_default()).put(key.as_bytes(), value);
+    pub fn put(&self, key: String, value: Vec<u8>) {
+        self.pending.lock().insert(key, Some(value));
     }
 
     fn remove(&self, key: String) {
-        (self.pending.lock().get_or_insert_default()).remove(key.as_bytes());
+        self.pending.lock().insert(key, None);
     }
 }

@@ -1,10 +1,13 @@
 //! The settings of a master.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
 
+use super::peers::{self, Peers};
 use super::quota::{self, Quotas};
+use crate::security::Security;
 
 const WORKER_TIMEOUT: Setting<Duration> = Setting::millis(
     "celeborn.master.heartbeat.worker.timeout",
@@ -33,7 +36,14 @@ const PARTITION_SIZE: Setting<u64> = Setting::size(
     "The space that a slot is expected to take, until applications have reported theirs.",
 );
 
-const HIGH_AVAILABILITY: Setting<bool> = Setting::flag("celeborn.master.ha.enabled", "false", "");
+const ELECTION_TIMEOUT: Setting<Duration> = Setting::millis(
+    "croupier.master.electionTimeout",
+    "500ms",
+    "A leader that is silent for up to twice this is replaced. Raise it on all masters if a write \
+     to their disks, or a message between them, can take half as long.",
+);
+const ELECTION_TIMEOUTS: RangeInclusive<Duration> =
+    Duration::from_millis(50)..=Duration::from_secs(60);
 
 pub(super) fn declarations() -> Vec<Declaration> {
     let own = [
@@ -42,11 +52,20 @@ pub(super) fn declarations() -> Vec<Declaration> {
         MAX_WORKERS.declaration,
         MIN_WORKERS.declaration,
         PARTITION_SIZE.declaration,
+        ELECTION_TIMEOUT.declaration,
+        peers::PEERS.declaration,
+        peers::ENABLED.declaration,
+        peers::OWN_ID.declaration,
     ];
-    own.into_iter().chain(quota::declarations()).collect()
+    own.into_iter()
+        .chain(peers::NODE_KEYS)
+        .chain(quota::declarations())
+        .collect()
 }
 
 pub(super) struct Config {
+    pub peers: Peers,
+    pub election_timeout: Duration,
     pub worker_timeout: Duration,
     pub application_timeout: Duration,
     pub max_workers: usize,
@@ -56,13 +75,18 @@ pub(super) struct Config {
 }
 
 impl Config {
-    pub fn new(settings: &Settings) -> Result<Self, SettingError> {
-        // Masters that each believe they lead would expire one another's shuffles.
-        if settings.get(&HIGH_AVAILABILITY)? {
-            let problem = "Croupier's master is a single process: run one, with this off";
-            return Err(settings.invalid(HIGH_AVAILABILITY.key(), problem));
+    pub fn new(settings: &Settings, security: &Security) -> Result<Self, SettingError> {
+        let (peers, election_timeout) = (Peers::new(settings)?, settings.get(&ELECTION_TIMEOUT)?);
+        if !peers.is_empty() {
+            security.check_for_group()?;
+        }
+        if !ELECTION_TIMEOUTS.contains(&election_timeout) {
+            let problem = "expected 50ms to 60s; a bare number is milliseconds";
+            return Err(settings.invalid(ELECTION_TIMEOUT.key(), problem));
         }
         Ok(Self {
+            peers,
+            election_timeout,
             worker_timeout: worker_timeout(settings)?,
             application_timeout: timeout(settings, APPLICATION_TIMEOUT)?,
             max_workers: settings.get(&MAX_WORKERS)?,

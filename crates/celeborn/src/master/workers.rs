@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::records::{Journal, Stored, WorkerRecord};
@@ -267,16 +268,22 @@ impl Workers {
     /// Changes a worker that is not lost, and stores and logs what matters of the change.
     fn update<T>(&mut self, id: &WorkerId, change: impl FnOnce(&mut Worker) -> T) -> Option<T> {
         let worker = self.all.get_mut(id).filter(|worker| !worker.is_lost)?;
-        let summary =
-            |worker: &Worker| (worker.standing(), worker.record.state, worker.record.event);
-        let before = summary(worker);
+        // What the next leader must know before it hears from the worker itself.
+        let summary = |record: &WorkerRecord| {
+            (
+                record.state,
+                record.event,
+                record.disks.iter().any(takes_files),
+            )
+        };
+        let (standing, before) = (worker.standing(), summary(&worker.record));
         let outcome = change(worker);
-        if worker.standing() != before.0 {
+        if worker.standing() != standing {
             info!("worker {id} is now {}", worker.standing().name());
         }
         if worker.is_lost {
             self.journal.forget_worker(id);
-        } else if summary(worker) != before {
+        } else if summary(&worker.record) != before {
             self.journal.worker(id, &worker.record);
         }
         Some(outcome)

@@ -4,12 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use croupier_net::{Closed, Link, Options};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{sleep, timeout};
 
-use super::settings::{Address, address};
 use crate::protocol::control::{self, Content, Exception, Request};
-use crate::protocol::{Bare, DecodeError, Typed};
+use crate::protocol::{Address, DecodeError, Typed, format_address, parse_address};
 use crate::rpc;
 use crate::security::{Module, Security};
+
+/// After this long without an answer the next master is asked too. A leader that is frozen keeps
+/// its connections open, and the others have replaced it by then.
+const SUSPICION: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum AskError {
@@ -18,7 +24,7 @@ pub(super) enum AskError {
     #[error("master {0} does not answer")]
     Silent(String),
     #[error("master {0} is not the leader")]
-    NotLeader(String),
+    NotLeader(String, Option<Address>),
     #[error("the master refuses: {0:.300}")]
     Refused(String),
     #[error("the master's reply is unreadable: {0}")]
@@ -28,12 +34,20 @@ pub(super) enum AskError {
 pub(super) struct Masters {
     endpoints: Vec<Address>,
     next: usize,
+    /// The one that answered last.
     current: Address,
     link: Option<Link>,
+    dialer: Dialer,
+}
+
+struct Dialer {
     security: Arc<Security>,
     options: Options,
     timeout: Duration,
 }
+
+/// The leader's reply or refusal, and the connection to it.
+type Answered<R> = (Result<R, AskError>, Link);
 
 impl Masters {
     /// `None` without an endpoint.
@@ -46,51 +60,63 @@ impl Masters {
         Some(Self {
             current: endpoints.first()?.clone(),
             endpoints,
-            next: 1,
+            next: 0,
             link: None,
-            security,
-            options,
-            timeout,
+            dialer: Dialer {
+                security,
+                options,
+                timeout,
+            },
         })
     }
 
-    /// The one that was asked last.
+    /// The one that answered last.
     pub fn name(&self) -> String {
-        format!("{}:{}", self.current.0, self.current.1)
+        format_address(&self.current)
     }
 
-    /// Asks each master in turn, and the leader that each may name.
+    /// Asks each master in turn, and the leader that each may name. It may be cancelled.
     pub async fn ask<R: Typed>(&mut self, message: &impl Typed) -> Result<R, AskError> {
-        let mut tries_left = 2 * self.endpoints.len();
+        let (dialer, request) = (&self.dialer, &self.dialer.request(message));
+        let attempt = |master: Address, link| async move {
+            let outcome = dialer.ask(&master, link, request).await;
+            (master, outcome)
+        };
+        let mut attempts = FuturesUnordered::new();
+        attempts.push(attempt(self.current.clone(), self.link.take()));
+        let (mut asking, mut tries_left) =
+            (vec![self.current.clone()], 2 * self.endpoints.len() - 1);
         loop {
-            let mut leader = None;
-            let error = match tokio::time::timeout(self.timeout, self.call(message.to_bare())).await
-            {
-                Err(_) => AskError::Silent(self.name()),
-                Ok(Err(closed)) => AskError::Unreachable(self.name(), closed),
-                Ok(Ok(reply)) => match Content::decode(&reply)? {
-                    Content::Message(reply) => return Ok(reply.parse()?),
-                    Content::Failure(Exception {
-                        leader: Some(named),
-                        ..
-                    }) => {
-                        leader = address(&named.internal_peer);
-                        AskError::NotLeader(self.name())
+            let (mut failed, mut named) = (None, None);
+            tokio::select! {
+                Some((master, outcome)) = attempts.next() => match outcome {
+                    Ok((reply, link)) => {
+                        (self.current, self.link) = (master, Some(link));
+                        return reply;
                     }
-                    Content::Failure(exception) => {
-                        return Err(AskError::Refused(exception.message));
+                    Err(error) if tries_left == 0 && attempts.is_empty() => return Err(error),
+                    Err(error) => {
+                        if let AskError::NotLeader(_, leader) = error {
+                            named = leader;
+                        }
+                        asking.retain(|other| *other != master);
+                        failed = Some(master);
                     }
-                    _ => return Err(DecodeError::Invalid("class of a reply").into()),
                 },
-            };
-            self.link = None;
-            self.current = leader.unwrap_or_else(|| {
-                self.next += 1;
-                self.endpoints[(self.next - 1) % self.endpoints.len()].clone()
+                () = sleep(SUSPICION) => {}
+            }
+            let count = self.endpoints.len();
+            let mut in_turn = (0..count).map(|_| {
+                self.next = (self.next + 1) % count;
+                self.endpoints[self.next].clone()
             });
-            tries_left -= 1;
-            if tries_left == 0 {
-                return Err(error);
+            let is_fresh = |one: &Address| !asking.contains(one) && failed.as_ref() != Some(one);
+            let next =
+                (named.or_else(|| in_turn.find(is_fresh))).or(failed.filter(|_| asking.is_empty()));
+            if let Some(master) = next.filter(|one| tries_left > 0 && !asking.contains(one)) {
+                tries_left -= 1;
+                asking.push(master.clone());
+                attempts.push(attempt(master, None));
             }
         }
     }
@@ -103,28 +129,61 @@ impl Masters {
         }
         self.link = None;
     }
+}
 
-    /// The link is put back only after a whole exchange, so this may be cancelled.
-    async fn call(&mut self, message: Bare<'_>) -> Result<Vec<u8>, Closed> {
-        let mut link = match self.link.take() {
-            Some(link) => link,
-            None => {
-                let mut link = Link::dial(self.current.clone(), &self.options).await?;
-                self.security.introduce(&mut link, Module::Rpc).await?;
-                link
-            }
-        };
+impl Dialer {
+    fn request(&self, message: &impl Typed) -> Vec<u8> {
         let endpoint = match self.security.has_internal_ports() {
             true => control::MASTER_INTERNAL,
             false => control::MASTER,
         };
-        let content = Content::Message(message);
-        let (request, limit) = (
-            Request { endpoint, content },
-            self.options.input.largest_lease(),
-        );
-        let reply = rpc::call(&mut link, &request.encode(), limit / 2).await?;
-        self.link = Some(link);
-        Ok(reply)
+        let content = Content::Message(message.to_bare());
+        Request { endpoint, content }.encode()
+    }
+
+    /// An error means that another master may do better.
+    async fn ask<R: Typed>(
+        &self,
+        master: &Address,
+        link: Option<Link>,
+        request: &[u8],
+    ) -> Result<Answered<R>, AskError> {
+        let name = || format_address(master);
+        let (reply, link) = (timeout(self.timeout, self.call(master, link, request)).await)
+            .map_err(|_| AskError::Silent(name()))?
+            .map_err(|closed| AskError::Unreachable(name(), closed))?;
+        let reply = match Content::decode(&reply)? {
+            Content::Message(reply) => reply.parse().map_err(AskError::from),
+            Content::Failure(Exception {
+                leader: Some(named),
+                ..
+            }) => {
+                return Err(AskError::NotLeader(
+                    name(),
+                    parse_address(&named.internal_peer),
+                ));
+            }
+            Content::Failure(exception) => Err(AskError::Refused(exception.message)),
+            _ => Err(DecodeError::Invalid("class of a reply").into()),
+        };
+        Ok((reply, link))
+    }
+
+    async fn call(
+        &self,
+        master: &Address,
+        link: Option<Link>,
+        request: &[u8],
+    ) -> Result<(Vec<u8>, Link), Closed> {
+        let mut link = match link {
+            Some(link) => link,
+            None => {
+                let mut link = Link::dial(master.clone(), &self.options).await?;
+                self.security.introduce(&mut link, Module::Rpc).await?;
+                link
+            }
+        };
+        let limit = self.options.input.largest_lease() / 2;
+        Ok((rpc::call(&mut link, request, limit).await?, link))
     }
 }

@@ -34,9 +34,9 @@ use self::readiness::Readiness;
 use self::runs::Runs;
 use self::secrets::SecretCache;
 use self::settings::Config;
-pub use self::settings::{ADVERTISE, Address, INTERNAL_MASTERS, MASTERS, is_host, masters};
+pub use self::settings::{ADVERTISE, INTERNAL_MASTERS, MASTERS, masters};
 use crate::master::Standing;
-use crate::protocol::{WorkerId, pb};
+use crate::protocol::{Address, WorkerId, pb};
 use crate::security::{Module, Security, wants_internal_ports};
 use crate::worker::{self, DataPlane, Port, Secure, ShuffleStatus};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
 
 use crate::master::worker_timeout;
-use crate::protocol::WorkerId;
+use crate::protocol::{Address, is_plain_host, parse_address};
 
 /// The masters to join.
 pub const MASTERS: Setting<Vec<String>> = Setting::list(
@@ -64,7 +64,7 @@ pub(super) struct Config {
 impl Config {
     pub fn new(settings: &Settings) -> Result<Self, SettingError> {
         let advertise = Some(settings.get(&ADVERTISE)?).filter(|host| !host.is_empty());
-        if let Some(host) = advertise.as_ref().filter(|host| !is_host(host)) {
+        if let Some(host) = advertise.as_ref().filter(|host| !is_plain_host(host)) {
             let problem = format!("expected one host's name or address, no port, found {host:?}");
             return Err(settings.invalid(ADVERTISE.key(), &problem));
         }
@@ -79,9 +79,6 @@ impl Config {
     }
 }
 
-/// A host and a port.
-pub type Address = (String, u16);
-
 /// The masters that the settings name for a worker; none if it is to run its own.
 pub fn masters(settings: &Settings, is_internal: bool) -> Result<Vec<Address>, SettingError> {
     let (setting, port, other) = match is_internal {
@@ -94,25 +91,9 @@ pub fn masters(settings: &Settings, is_internal: bool) -> Result<Vec<Address>, S
         return Err(setting.invalid(format!("it is needed while internal ports are {state}")));
     }
     let parse = |text: &String| {
-        let without_port = is_host(text).then(|| (text.clone(), port));
-        (without_port.or_else(|| address(text)))
+        let without_port = is_plain_host(text).then(|| (text.clone(), port));
+        (without_port.or_else(|| parse_address(text)))
             .ok_or_else(|| setting.invalid(format!("expected HOST:PORT, found {text:?}")))
     };
     given.iter().map(parse).collect()
-}
-
-/// Reads `host:port` or `[host]:port`.
-pub(super) fn address(text: &str) -> Option<Address> {
-    let (host, port) = text.rsplit_once(':')?;
-    let host = host.trim_start_matches('[').trim_end_matches(']');
-    let port = port.parse().ok().filter(|&port| port != 0)?;
-    is_host(host).then(|| (host.to_owned(), port))
-}
-
-/// Whether `text` is the name or address of one host.
-pub fn is_host(text: &str) -> bool {
-    let is_name = || (text.bytes()).all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b));
-    let address = text.parse::<std::net::IpAddr>();
-    WorkerId::new(text, [0; 4]).is_ok()
-        && address.map_or_else(|_| is_name(), |ip| !ip.is_unspecified())
 }

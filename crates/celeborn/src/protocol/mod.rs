@@ -1,5 +1,6 @@
 //! Celeborn's bytes as values and back, with no socket, file or clock.
 
+mod address;
 mod bare;
 pub mod control;
 mod error;
@@ -12,6 +13,7 @@ pub mod pb;
 mod status;
 mod wire;
 
+pub use address::{Address, format_address, is_plain_host, parse_address};
 pub use bare::{Bare, Typed};
 pub use error::DecodeError;
 pub use frame::{Header, Prefix};

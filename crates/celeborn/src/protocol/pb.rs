@@ -42,6 +42,12 @@ typed! {
     RegisterApplicationResponse = 75,
     ApplicationMeta = 78,
     ApplicationMetaRequest = 79,
+    // masters.proto
+    RaftMessage = 1110,
+    EndApplication = 1111,
+    EndApplicationResponse = 1112,
+    OverviewRequest = 1113,
+    Overview = 1114,
     // membership.proto
     RegisterWorker = 1,
     RegisterWorkerResponse = 26,

@@ -20,12 +20,13 @@ const USUAL_REPLY_BYTES: usize = 1024;
 
 pub(crate) type Answer = Result<Bare<'static>, Rejection>;
 
-/// Why a request has no reply. The caller gets it as an exception, which it does not retry.
-pub(crate) struct Rejection(String);
+/// Why a request has no reply. The caller retries it only if it names a leader.
+pub(crate) struct Rejection(pub Exception);
 
 impl<E: Display> From<E> for Rejection {
     fn from(error: E) -> Self {
-        Self(error.to_string())
+        let (message, leader) = (error.to_string(), None);
+        Self(Exception { message, leader })
     }
 }
 
@@ -121,7 +122,7 @@ impl Endpoint {
                     let body = Content::Boolean(exists).encode();
                     session.reply(Reply::Short(Header::RpcResponse { id }.frame(&body)));
                 }
-                (Err(Rejection(problem)), Some(id)) => session.reply(Reply::failure(id, problem)),
+                (Err(Rejection(why)), Some(id)) => session.reply(Reply::failure(id, why.message)),
                 (_, None) => {}
             }
             session.link.consume(len);
@@ -162,10 +163,9 @@ impl Ticket {
         let content = match answer {
             Ok(reply) if self.is_plain => Content::Plain(reply),
             Ok(reply) => Content::Message(reply),
-            Err(Rejection(message)) => {
-                tracing::debug!("rejected a request: {message}");
-                let leader = None;
-                Content::Failure(Exception { message, leader })
+            Err(Rejection(exception)) => {
+                tracing::debug!("rejected a request: {}", exception.message);
+                Content::Failure(exception)
             }
         };
         let Some(id) = self.id else {

@@ -32,7 +32,7 @@ const INTERNAL_PORTS: Setting<bool> = Setting::flag(
 const CLUSTER_SECRET_FILE: Setting<String> = Setting::text(
     "croupier.cluster.secretFile",
     "",
-    "A file with a secret that every caller of an internal or replicate port must have. \
+    "A file with a secret that every caller of an internal, replicate or Raft port must have. \
      A cluster with authentication needs it; a worker with its own master makes one up.",
 );
 const STOCK_SERVERS: Setting<bool> = Setting::flag(
@@ -50,6 +50,7 @@ const WORKER_MODULES: &[Module] = &[Module::Rpc, Module::Push, Module::Fetch, Mo
 pub struct Security {
     authenticates: bool,
     has_internal_ports: bool,
+    has_stock_servers: bool,
     cluster_secret: Option<ClusterSecret>,
     tls: Tls,
     door: Arc<Door>,
@@ -79,21 +80,15 @@ impl Security {
     ) -> Result<Arc<Self>, SettingError> {
         let authenticates = settings.get(&AUTH)?;
         let has_internal_ports = wants_internal_ports(settings)?;
-        let cluster_secret = match (
-            ClusterSecret::read(settings)?,
-            settings.get(&STOCK_SERVERS)?,
-        ) {
-            (Some(_), true) => {
-                let problem = "Celeborn's servers cannot use croupier.cluster.secretFile, so set \
-                               only one of the two";
-                return Err(STOCK_SERVERS.invalid(problem));
-            }
-            (None, false) if authenticates => Some(without_file()?),
-            (given, _) => given,
+        let has_stock_servers = settings.get(&STOCK_SERVERS)?;
+        let cluster_secret = match ClusterSecret::read(settings)? {
+            None if authenticates && !has_stock_servers => Some(without_file()?),
+            given => given,
         };
         Ok(Arc::new(Self {
             authenticates,
             has_internal_ports,
+            has_stock_servers,
             cluster_secret,
             tls: Tls::open(settings, modules)?,
             door: Door::new(settings, tls::ENABLED.key())?.into(),
@@ -128,11 +123,11 @@ impl Security {
                 "authentication is off: whoever reaches these ports can read and delete shuffle \
                  data (set celeborn.auth.enabled=true)",
             )
-        } else if self.cluster_secret.is_none() {
+        } else if self.has_stock_servers {
             Some(
                 "whoever reaches an internal port can learn applications' secrets: firewall the \
                  internal and replicate ports until Celeborn's servers have left, and then set \
-                 croupier.cluster.secretFile",
+                 croupier.cluster.secretFile without croupier.cluster.hasStockServers",
             )
         } else {
             None
@@ -160,17 +155,67 @@ impl Security {
         link: &mut Link,
         module: Module,
     ) -> Result<Caller, Closed> {
+        self.admit_holder(link, module, self.workers_secret()).await
+    }
+
+    /// Secures a new connection to the Raft port.
+    pub(crate) async fn admit_master(&self, link: &mut Link) -> Result<Caller, Closed> {
+        (self.admit_holder(link, Module::Rpc, self.cluster_secret.as_ref())).await
+    }
+
+    /// Secures a connection that was made to a master or a worker.
+    pub(crate) async fn introduce(&self, link: &mut Link, module: Module) -> Result<(), Closed> {
+        self.present(link, module, self.workers_secret()).await
+    }
+
+    /// Secures a connection that was made to a Raft port.
+    pub(crate) async fn introduce_master(&self, link: &mut Link) -> Result<(), Closed> {
+        (self.present(link, Module::Rpc, self.cluster_secret.as_ref())).await
+    }
+
+    pub(crate) fn cluster_secret(&self) -> Option<&Secret> {
+        self.cluster_secret.as_ref().map(|secret| &secret.0)
+    }
+
+    /// The log holds applications' secrets, so Celeborn's servers are no excuse on the Raft port.
+    pub(crate) fn check_for_group(&self) -> Result<(), SettingError> {
+        match self.authenticates && self.cluster_secret.is_none() {
+            true => Err(CLUSTER_SECRET_FILE.invalid(
+                "several masters with authentication need it, also beside Celeborn's servers: \
+                 give each master the same file, such as the output of `openssl rand -hex 32`",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// What guards the ports that Celeborn's servers would use too.
+    fn workers_secret(&self) -> Option<&ClusterSecret> {
+        self.cluster_secret
+            .as_ref()
+            .filter(|_| !self.has_stock_servers)
+    }
+
+    async fn admit_holder(
+        &self,
+        link: &mut Link,
+        module: Module,
+        secret: Option<&ClusterSecret>,
+    ) -> Result<Caller, Closed> {
         self.tls.accept(link, module)?;
-        if let Some(secret) = &self.cluster_secret {
+        if let Some(secret) = secret {
             self.authenticate(link, secret).await?;
         }
         Ok(Caller::unrestricted())
     }
 
-    /// Secures a connection that was made to a master or a worker.
-    pub(crate) async fn introduce(&self, link: &mut Link, module: Module) -> Result<(), Closed> {
+    async fn present(
+        &self,
+        link: &mut Link,
+        module: Module,
+        secret: Option<&ClusterSecret>,
+    ) -> Result<(), Closed> {
         self.tls.connect(link, module)?;
-        match &self.cluster_secret {
+        match secret {
             Some(ClusterSecret(secret)) => prove(link, CLUSTER_USER, secret).await,
             None => Ok(()),
         }

@@ -1,5 +1,6 @@
 //! Masters and workers in one process, on loopback.
 
+mod group;
 mod master;
 mod membership;
 mod protocol;

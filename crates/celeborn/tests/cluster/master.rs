@@ -38,7 +38,7 @@ pub async fn register(master: &Connection, number: i32) {
     assert!(reply.success);
 }
 
-fn beat(number: i32, keys: &[&str]) -> pb::HeartbeatFromWorker {
+pub fn beat(number: i32, keys: &[&str]) -> pb::HeartbeatFromWorker {
     pb::HeartbeatFromWorker {
         host: HOST.to_owned(),
         rpc_port: number,
@@ -58,11 +58,11 @@ async fn send(
     master.ask(MASTER, &beat).await.unwrap()
 }
 
-async fn expired(master: &Connection, keys: &[&str]) -> Vec<String> {
+pub async fn expired(master: &Connection, keys: &[&str]) -> Vec<String> {
     send(master, beat(1, keys)).await.expired_shuffle_keys
 }
 
-fn slots() -> pb::RequestSlots {
+pub fn slots() -> pb::RequestSlots {
     pb::RequestSlots {
         application_id: "app".to_owned(),
         partition_ids: vec![0, 1],

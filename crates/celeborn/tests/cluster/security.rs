@@ -18,7 +18,7 @@ const STOCK: (&str, &str) = ("croupier.cluster.hasStockServers", "true");
 const RECORDED: [&str; 2] = ["auth_client_0_5_4", "auth_client_0_7_0"];
 
 /// Registers an application whose secret is `secret`.
-async fn register(master: &Machine, id: &str, secret: &str) -> Result<Wire, String> {
+pub async fn register(master: &Machine, id: &str, secret: &str) -> Result<Wire, String> {
     let mut wire = Wire::to(master.port()).await;
     for step in recording::of(RECORDED[0]).take(2) {
         wire.rpc(body(&step.request)).await?;
@@ -31,7 +31,7 @@ async fn register(master: &Machine, id: &str, secret: &str) -> Result<Wire, Stri
     Ok(wire)
 }
 
-async fn log_in(port: u16, id: &str, secret: &str) -> Result<Wire, String> {
+pub async fn log_in(port: u16, id: &str, secret: &str) -> Result<Wire, String> {
     let mut wire = Wire::to(port).await;
     let outcome = soon(prove(&mut wire.0, id, &secret.into())).await;
     outcome.map(|()| wire).map_err(|error| error.to_string())
@@ -260,7 +260,7 @@ async fn an_application_can_touch_only_its_own_shuffles() {
     );
 }
 
-fn with_cluster_secret(directory: &Path, content: &str, settings: Settings) -> Settings {
+pub fn with_cluster_secret(directory: &Path, content: &str, settings: Settings) -> Settings {
     let path = directory.join(hex::encode(content));
     std::fs::write(&path, content).unwrap();
     settings.with("croupier.cluster.secretFile", path.to_str().unwrap())
@@ -300,7 +300,7 @@ async fn internal_ports_take_only_the_cluster_s_secret() {
 }
 
 /// Settings with a new key, whose certificate is also the only one trusted.
-fn with_key(path: &Path, mut settings: Settings) -> Settings {
+pub fn with_key(path: &Path, mut settings: Settings) -> Settings {
     let made = rcgen::generate_simple_self_signed(["croupier".to_owned()]).unwrap();
     let certificate = Certificate::from_der(made.cert.der()).unwrap();
     let key = PrivateKey::from_der(&made.signing_key.serialize_der()).unwrap();

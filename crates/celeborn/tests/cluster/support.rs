@@ -1,20 +1,23 @@
 //! Masters and workers that a test starts, stops and talks to.
 
 use std::net::TcpListener;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use croupier_base::budget::Pool;
 use croupier_base::settings::Settings;
 use croupier_celeborn::client::{Connection, Error, Shuffle};
-use croupier_celeborn::master::{Master, Standing};
+use croupier_celeborn::master::{Master, Setup, Standing, peers};
 use croupier_celeborn::member::{Listeners, Member};
-use croupier_celeborn::protocol::control::{Content, Request};
-use croupier_celeborn::protocol::{Header, Location, Prefix, Typed, WorkerId};
+use croupier_celeborn::protocol::control::{Content, MASTER, Request};
+use croupier_celeborn::protocol::{Header, Location, Prefix, Typed, WorkerId, pb};
 use croupier_celeborn::security::Security;
 use croupier_net::{Closed, Link, Options, Server};
+use croupier_raft::LocalDirectory;
 use croupier_state::Store;
 use tempfile::TempDir;
+use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 
 pub const HOST: &str = "127.0.0.1";
@@ -79,8 +82,16 @@ impl Machine {
         self.listeners[index].try_clone().unwrap()
     }
 
+    pub fn raft_port(&self) -> u16 {
+        self.listeners[1].local_addr().unwrap().port()
+    }
+
+    pub fn state(&self) -> PathBuf {
+        self.directory.path().join("state")
+    }
+
     pub fn lose_state(&self) {
-        std::fs::remove_dir_all(self.directory.path().join("state")).unwrap();
+        std::fs::remove_dir_all(self.state()).unwrap();
     }
 
     pub async fn connect(&self) -> Connection {
@@ -88,24 +99,52 @@ impl Machine {
     }
 
     fn store(&self) -> Arc<Store> {
-        let directories = [self.directory.path().join("state")];
+        let directories = [self.state()];
         Store::open(&directories, Default::default())
             .unwrap()
             .into()
     }
 
+    /// A single one leads when this returns.
     pub fn master(&self, settings: &Settings) -> RunningMaster {
         let (store, security) = (self.store(), Security::for_master(settings).unwrap());
-        let master = Master::open(settings, store.clone(), security).unwrap();
+        let setup = Setup {
+            store: store.clone(),
+            directories: vec![Arc::new(LocalDirectory::new(self.state(), false))],
+            port: self.port(),
+            internal_port: match security.has_internal_ports() {
+                true => self.internal_port(),
+                false => self.port(),
+            },
+            security,
+            start_empty: false,
+            leave_group: false,
+        };
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let master = block_on(&runtime, Master::start(settings, setup)).unwrap();
+        let run = master.clone().run();
+        let task = runtime.spawn(async { eprintln!("{}", run.await) });
+        if peers::listed(settings).unwrap().is_empty() {
+            block_on(&runtime, soon(master.leads()));
+        }
         let servers = [
             master.serve(self.listener(0)),
+            master.serve_raft(self.listener(1)),
             master.serve_internal(self.listener(4)),
         ];
         Running {
-            task: tokio::spawn(master.clone().keep_time()),
+            task,
             servers: servers.map(Result::unwrap).into(),
-            role: master,
-            close: |_| {},
+            role: HostedMaster {
+                master,
+                port: self.port(),
+                runtime: Some(runtime),
+            },
+            close: |hosted| {
+                let runtime = hosted.runtime.take().unwrap();
+                block_on(&runtime, hosted.master.group().stop());
+                runtime.shutdown_background();
+            },
             store,
         }
     }
@@ -143,7 +182,7 @@ impl Machine {
     }
 }
 
-pub type RunningMaster = Running<Master>;
+pub type RunningMaster = Running<HostedMaster>;
 pub type RunningWorker = Running<Member>;
 
 /// Stops without a word when dropped.
@@ -151,7 +190,7 @@ pub struct Running<R> {
     role: R,
     pub task: JoinHandle<()>,
     servers: Vec<Server>,
-    close: fn(&R),
+    close: fn(&mut R),
     store: Arc<Store>,
 }
 
@@ -167,21 +206,47 @@ impl<R> Drop for Running<R> {
     fn drop(&mut self) {
         self.task.abort();
         self.servers.clear();
-        (self.close)(&self.role);
+        (self.close)(&mut self.role);
         self.store.close(PATIENCE);
     }
 }
 
-impl RunningMaster {
-    pub fn standing_of(&self, worker: &WorkerId) -> Option<Standing> {
-        (self.workers().iter())
-            .find(|one| one.id == *worker)
-            .map(|one| one.standing)
+/// Also from inside another runtime.
+fn block_on<T: Send>(runtime: &Runtime, future: impl Future<Output = T> + Send) -> T {
+    std::thread::scope(|scope| scope.spawn(|| runtime.block_on(future)).join().unwrap())
+}
+
+/// A master, and the runtime that Raft runs on.
+pub struct HostedMaster {
+    pub master: Master,
+    port: u16,
+    runtime: Option<Runtime>,
+}
+
+impl HostedMaster {
+    pub fn applications(&self) -> Vec<pb::ApplicationOverview> {
+        self.master.own_overview().unwrap().applications
+    }
+
+    pub fn workers(&self) -> Vec<pb::WorkerOverview> {
+        self.master.own_overview().unwrap_or_default().workers
+    }
+
+    /// Returns whether there is such a worker.
+    pub async fn order(&self, worker: WorkerId, event: pb::WorkerEvent) -> bool {
+        let request = pb::WorkerEventRequest {
+            workers: vec![worker.to_info()],
+            event: event.into(),
+            ..Default::default()
+        };
+        let master = Connection::open(HOST, self.port).await.unwrap();
+        let reply: pb::WorkerEventResponse = master.ask(MASTER, &request).await.unwrap();
+        reply.success
     }
 
     pub async fn sees(&self, worker: &WorkerId, standing: Standing) {
         eventually(standing.name(), || {
-            self.standing_of(worker) == Some(standing)
+            (self.workers().iter()).any(|one| one.id == worker.to_string() && one.standing == standing.name())
         })
         .await;
     }

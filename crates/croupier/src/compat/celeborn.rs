@@ -9,8 +9,6 @@ pub const OFF_HEAP_MEMORY: &str = "CELEBORN_WORKER_OFFHEAP_MEMORY";
 const NO_HEAP: &str = "there is no Java heap; see croupier.memory.limit";
 const NO_SCRIPT: &str = "Croupier stays in the foreground, and logs to standard error";
 const NO_JEMALLOC: &str = "Croupier uses the system's allocator";
-const ONE_MASTER: &str =
-    "Croupier's master is one process, and a worker needs only the masters' endpoints";
 const OPEN_HTTP: &str = "its HTTP port only reads, and has no logins or TLS. Remove the key, and \
                          keep that port on loopback or behind a proxy";
 const ANY_HOST: &str = "its master does not choose workers by host. Remove the key, and admit \
@@ -96,12 +94,16 @@ const RULES: &[Rule] = &[
         effect: Effect::None("only clients read it; give it to Spark, with `spark.` in front"),
     },
     Rule {
-        keys: &["master.ha.enabled"],
-        effect: Effect::Always("false", ONE_MASTER),
+        keys: &["master.ha.graceful.shutdown.enabled"],
+        effect: Effect::Always("true", "a leader that stops always hands over first"),
     },
     Rule {
-        keys: &["master.ha.*", "ha.*"],
-        effect: Effect::None(ONE_MASTER),
+        keys: &["master.ha.ratis.raft.server.storage.*", "ha.master.ratis.raft.server.storage.*"],
+        effect: Effect::None("the Raft log is in the state directories; see croupier.state.dir"),
+    },
+    Rule {
+        keys: &["master.ha.*", "ha.*", "ratis.*"],
+        effect: Effect::None("Raft is tuned by croupier.master.electionTimeout alone"),
     },
     Rule {
         keys: &["master.endpoints.resolver"],

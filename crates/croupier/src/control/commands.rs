@@ -11,8 +11,9 @@ use serde::Serialize;
 use super::client::{self, Found, Location};
 use super::protocol::drain_request::Action;
 use super::protocol::{
-    ApplicationStoppedRequest, DescribeApplicationRequest, DrainRequest, DrainResponse,
-    ListApplicationsRequest, ListWorkersRequest, LogLevelRequest, ReloadRequest,
+    AddMasterRequest, ApplicationStoppedRequest, DescribeApplicationRequest, DrainRequest,
+    DrainResponse, HandOverRequest, ListApplicationsRequest, ListMastersRequest,
+    ListWorkersRequest, LogLevelRequest, ReloadRequest, RemoveMasterRequest,
 };
 use super::report;
 use crate::logging::one_line;
@@ -49,6 +50,7 @@ pub enum Command {
     /// Tell whether a rolling restart may go on to the next node (exit code 0) or not yet (3)
     ///
     /// A worker is ready once its master gives it slots and every running driver uses it again.
+    /// A master is ready once it votes and is in touch with a leader.
     Ready {
         #[command(flatten)]
         patience: Patience,
@@ -57,6 +59,13 @@ pub enum Command {
     },
     /// List the workers that a master knows
     Workers(Options),
+    /// List the masters with their roles and lag, or change them
+    Masters {
+        #[command(subcommand)]
+        action: Option<MasterAction>,
+        #[command(flatten)]
+        options: Options,
+    },
     /// Show the log level, or change it until the daemon restarts
     LogLevel {
         /// error, warn, info, debug or trace
@@ -78,6 +87,25 @@ pub enum AppAction {
         /// Also delete its files
         #[arg(long)]
         delete_files: bool,
+    },
+}
+
+#[derive(clap::Subcommand)]
+pub enum MasterAction {
+    /// Let a master join; then start it with a peer list that includes it
+    Add {
+        /// Its id in its settings, or its entry in --peers
+        name: String,
+        /// Where the other masters reach it [default: the name]
+        #[arg(value_name = "HOST:RAFT_PORT")]
+        address: Option<String>,
+    },
+    /// Take a master out of the group; if it runs, it stops
+    Remove { name: String },
+    /// Have another master lead
+    HandOver {
+        /// The next leader [default: the follower that is least behind]
+        name: Option<String>,
     },
 }
 
@@ -172,6 +200,7 @@ pub fn run(command: Command) -> Outcome<ExitCode> {
                 report::workers(&list.workers)
             })
         }
+        Command::Masters { action, options } => masters(action, &options),
         Command::LogLevel { level, options } => {
             let request = LogLevelRequest {
                 level: level.unwrap_or_default(),
@@ -217,6 +246,38 @@ fn apps(action: Option<AppAction>, options: &Options) -> Outcome<ExitCode> {
             options.print(&answer, |_| format!("Removed {}.", one_line(&app)))
         }
     }
+}
+
+fn masters(action: Option<MasterAction>, options: &Options) -> Outcome<ExitCode> {
+    let control = options.connect()?.control;
+    let (done, text) = match action {
+        None => {
+            let list = control
+                .list_masters(ListMastersRequest {})
+                .map_err(explain)?;
+            return options.print(&list, |list| report::masters(&list.masters));
+        }
+        Some(MasterAction::Add { name, address }) => {
+            let text = format!("Master {name} joins when it runs.");
+            let raft_address = address.unwrap_or_else(|| name.clone());
+            (
+                control.add_master(AddMasterRequest { name, raft_address }),
+                text,
+            )
+        }
+        Some(MasterAction::Remove { name }) => {
+            let text = format!("Removed master {name}.");
+            (control.remove_master(RemoveMasterRequest { name }), text)
+        }
+        Some(MasterAction::HandOver { name }) => {
+            let name = name.unwrap_or_default();
+            (
+                control.hand_over(HandOverRequest { name }),
+                "The lead is handed over.".to_owned(),
+            )
+        }
+    };
+    options.print(&done.map_err(explain)?, |_| one_line(&text))
 }
 
 fn drain(patience: &Patience, options: &Options) -> Outcome<ExitCode> {

@@ -4,7 +4,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use croupier_celeborn::master::{self, peers};
+use croupier_celeborn::protocol::format_address;
 use croupier_ess::{Handler, SecretError, SecretStorage};
+use croupier_raft::{CallError, Peer};
 use hadoop_rpc::{Context, RemoteException};
 use tracing::{debug, info, warn};
 
@@ -47,6 +50,12 @@ impl Methods {
         let role = &self.daemon.role;
         (role.shuffle_service()).ok_or_else(|| exception(role::lacks(role.name(), ability)))
     }
+
+    fn master(&self) -> Outcome<&master::Master> {
+        let role = &self.daemon.role;
+        let no_master = || exception(role::lacks(role.name(), "know the cluster: ask the master"));
+        role.master().ok_or_else(no_master)
+    }
 }
 
 impl Control for Methods {
@@ -83,11 +92,20 @@ impl Control for Methods {
         request: ApplicationStoppedRequest,
     ) -> Outcome<ApplicationStoppedResponse> {
         let app_id = required(&request.app_id)?;
-        let removal = self
-            .daemon
-            .role
-            .remove_application(app_id, request.delete_files);
-        let known = removal.await.map_err(exception)?;
+        let role = &self.daemon.role;
+        let known = match role.master() {
+            Some(master) if request.delete_files => {
+                master.end_application(app_id).await.map_err(refusal)?
+            }
+            Some(_) => {
+                return Err(bad_argument(
+                    "workers delete the files of an application that ends, so add --delete-files",
+                ));
+            }
+            None => {
+                (role.remove_application(app_id, request.delete_files).await).map_err(exception)?
+            }
+        };
         if known {
             info!("{} removed application {app_id}", call.caller.user);
         }
@@ -112,9 +130,15 @@ impl Control for Methods {
         _: &Context,
         _: ListApplicationsRequest,
     ) -> Outcome<ListApplicationsResponse> {
-        Ok(ListApplicationsResponse {
-            applications: by_id(self.daemon.role.applications()),
-        })
+        let role = &self.daemon.role;
+        let applications = by_id(match role.master() {
+            Some(master) if role.name() == "master" => {
+                let overview = master.overview().await.map_err(refusal)?;
+                overview.applications.into_iter().map(Into::into).collect()
+            }
+            _ => role.applications(),
+        });
+        Ok(ListApplicationsResponse { applications })
     }
 
     async fn describe_application(
@@ -212,11 +236,43 @@ impl Control for Methods {
         _: &Context,
         _: ListWorkersRequest,
     ) -> Outcome<ListWorkersResponse> {
-        let role = &self.daemon.role;
-        let no_master = || exception(role::lacks(role.name(), "know the cluster: ask the master"));
-        let mut workers = role.workers().ok_or_else(no_master)?;
+        let overview = self.master()?.overview().await.map_err(refusal)?;
+        let mut workers = Vec::from_iter(overview.workers.into_iter().map(Worker::from));
         workers.sort_unstable_by(|left, right| left.id.cmp(&right.id));
         Ok(ListWorkersResponse { workers })
+    }
+
+    async fn list_masters(
+        &self,
+        _: &Context,
+        _: ListMastersRequest,
+    ) -> Outcome<ListMastersResponse> {
+        let members = self.master()?.group().members().await;
+        let masters = members.into_iter().map(Into::into).collect();
+        Ok(ListMastersResponse { masters })
+    }
+
+    async fn add_master(&self, call: &Context, request: AddMasterRequest) -> Outcome<Done> {
+        let (group, name) = (self.master()?.group(), request.name);
+        peers::check_id(&name).map_err(bad_argument)?;
+        let address = peers::raft_address(&request.raft_address).map_err(bad_argument)?;
+        info!("{} adds master {name}", call.caller.user);
+        let raft_address = format_address(&address);
+        (group.add(Peer { name, raft_address }).await).map_err(refusal)?;
+        Ok(Done {})
+    }
+
+    async fn remove_master(&self, call: &Context, request: RemoveMasterRequest) -> Outcome<Done> {
+        let (group, name) = (self.master()?.group(), required(&request.name)?);
+        group.remove(name).await.map_err(refusal)?;
+        info!("{} removed master {name}", call.caller.user);
+        Ok(Done {})
+    }
+
+    async fn hand_over(&self, _: &Context, request: HandOverRequest) -> Outcome<Done> {
+        let name = Some(request.name.as_str()).filter(|name| !name.is_empty());
+        (self.master()?.group().hand_over(name).await).map_err(refusal)?;
+        Ok(Done {})
     }
 }
 
@@ -254,6 +310,13 @@ fn required(id: &str) -> Outcome<&str> {
 
 fn bad_argument(message: impl ToString) -> RemoteException {
     RemoteException::new("java.lang.IllegalArgumentException", message)
+}
+
+fn refusal(error: CallError) -> RemoteException {
+    match error {
+        CallError::Refused(_) => bad_argument(error),
+        CallError::Unavailable(_) => RemoteException::new(RemoteException::IO, error),
+    }
 }
 
 /// Callers repeat a call after an `IOException`, and give up on a bad argument.

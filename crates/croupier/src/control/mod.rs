@@ -2,6 +2,7 @@
 
 mod address;
 pub mod client;
+mod cluster;
 pub mod commands;
 mod key;
 mod methods;

@@ -3,7 +3,8 @@
 use comfy_table::{Table, presets};
 
 use super::protocol::{
-    Application, DescribeApplicationResponse, DrainResponse, ReloadResponse, StatusResponse, Worker,
+    Application, DescribeApplicationResponse, DrainResponse, Master, ReloadResponse,
+    StatusResponse, Worker,
 };
 use crate::logging::one_line;
 
@@ -95,6 +96,25 @@ pub fn workers(workers: &[Worker]) -> String {
         "HEARTBEAT",
     ];
     titled(titles, workers.iter().map(row))
+}
+
+pub fn masters(masters: &[Master]) -> String {
+    if masters.is_empty() {
+        return "No masters: the group has not formed yet.".to_owned();
+    }
+    let row = |master: &Master| {
+        [
+            master.name.clone(),
+            master.role.clone(),
+            master.lag.map_or("?".to_owned(), |lag| lag.to_string()),
+            master.address.clone(),
+            master.raft_address.clone(),
+        ]
+    };
+    titled(
+        ["MASTER", "ROLE", "LAG", "ADDRESS", "RAFT"],
+        masters.iter().map(row),
+    )
 }
 
 pub fn executors(application: &DescribeApplicationResponse) -> String {

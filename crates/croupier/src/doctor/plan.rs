@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use croupier_base::settings::{SettingError, Settings};
-use croupier_celeborn::master::Master;
+use croupier_celeborn::master::{Master, peers};
 use croupier_celeborn::member::{self, Member};
 use croupier_celeborn::security::{Security, wants_internal_ports};
 use croupier_celeborn::worker::DataPlane;
@@ -63,6 +63,7 @@ impl Plan {
     pub fn of_master(settings: Settings) -> Result<Self, SettingError> {
         let mut endpoints = ports::of_master(wants_internal_ports(&settings)?);
         endpoints.extend([&ports::MASTER_HTTP, &ports::CONTROL]);
+        endpoints.extend((!peers::listed(&settings)?.is_empty()).then_some(&ports::RAFT));
         Self::new(settings, endpoints, rehearse_master)
     }
 
@@ -127,23 +128,17 @@ fn rehearse_serve(
     Ok((!handler.authenticates()).then(|| serve::OPEN_TO_ALL.to_owned()))
 }
 
-fn rehearse_worker(
-    settings: &Settings,
-    store: Arc<Store>,
-) -> Result<Option<String>, Box<dyn Error>> {
+fn rehearse_worker(settings: &Settings, _: Arc<Store>) -> Result<Option<String>, Box<dyn Error>> {
     Member::check(settings)?;
     let security = member::security(settings)?;
     if member::masters(settings, security.has_internal_ports())?.is_empty() {
-        Master::open(settings, store, security.clone())?;
+        Master::check(settings, &security)?;
     }
     Ok(security.warning().map(str::to_owned))
 }
 
-fn rehearse_master(
-    settings: &Settings,
-    store: Arc<Store>,
-) -> Result<Option<String>, Box<dyn Error>> {
+fn rehearse_master(settings: &Settings, _: Arc<Store>) -> Result<Option<String>, Box<dyn Error>> {
     let security = Security::for_master(settings)?;
-    Master::open(settings, store, security.clone())?;
+    Master::check(settings, &security)?;
     Ok(security.warning().map(str::to_owned))
 }

@@ -4,11 +4,12 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use croupier_base::settings::{SettingError, Settings};
+use croupier_celeborn::master::peers;
 use croupier_celeborn::member::{self, ADVERTISE, INTERNAL_MASTERS, MASTERS};
 use croupier_celeborn::security::wants_internal_ports;
 
 use super::translation::{self, STORAGE_DIRS_KEY};
-use super::{hosts, ports};
+use super::{group, hosts, ports};
 use crate::compat::{Server, celeborn};
 use crate::config::{self, STATE_DIRS, list, set};
 use crate::listeners::Endpoint;
@@ -19,6 +20,17 @@ pub struct MasterArgs {
     /// The port for applications and workers; 0 picks a free one [default: 9097]
     #[arg(long, value_name = "N")]
     port: Option<u16>,
+    /// All masters of a highly available group, this one included; the same list on each
+    /// [default Raft port: 9872]
+    #[arg(long, value_name = "HOST[:RAFT_PORT]", value_delimiter = ',')]
+    peers: Vec<String>,
+    /// Which of the listed masters this is: its entry in --peers, or its id in the settings
+    /// [default: the one on this machine]
+    #[arg(long, value_name = "ID")]
+    node: Option<String>,
+    /// Keep this master's state and go on as a single one, because the others are lost for good
+    #[arg(long, conflicts_with = "peers")]
+    pub(super) leave_group: bool,
     #[command(flatten)]
     pub(super) common: CommonArgs,
 }
@@ -79,9 +91,18 @@ impl MasterArgs {
         let mut settings = self
             .common
             .settings(&celeborn::MASTER, &ports::MASTER_HTTP)?;
-        set(&mut settings, ports::MASTER.port.key(), self.port);
+        set(&mut settings, peers::PEERS.key(), list(&self.peers));
+        set(&mut settings, peers::OWN_ID.key(), self.node.as_ref());
+        if self.leave_group {
+            // The flag is for one start, and must not need an edit of the shared file.
+            settings.remove(peers::PEERS.key());
+            settings.remove(peers::ENABLED.key());
+        }
         hosts::bind(&mut settings, &hosts::MASTER_HTTP_HOST)?;
+        group::take_own_entry(&mut settings)?;
+        set(&mut settings, ports::MASTER.port.key(), self.port);
         hosts::bind_master(&mut settings)?;
+        group::bind_raft(&mut settings)?;
         Ok(settings)
     }
 }
@@ -106,6 +127,10 @@ impl WorkerArgs {
         hosts::bind(&mut settings, &hosts::WORKER_HTTP_HOST)?;
         hosts::advertise(&mut settings)?;
         if member::masters(&settings, has_internal)?.is_empty() {
+            if !peers::listed(&settings)?.is_empty() {
+                let problem = "the settings list a group of masters, so a worker has to join those";
+                return Err(settings.invalid(masters.key(), problem));
+            }
             hosts::bind_master(&mut settings)?;
             for protection in celeborn::HOST_PATTERNS {
                 protection.check(&settings)?;
@@ -118,8 +143,8 @@ impl WorkerArgs {
 impl CommonArgs {
     /// Flags beat `--conf`, which beats the file.
     fn settings(&self, server: &Server, http: &Endpoint) -> Result<Settings, SettingError> {
-        let known = super::known();
         let mut settings = server.read(self.properties_file.as_deref(), &self.conf)?;
+        let known = super::known(group::keys(&mut settings));
         server.expand(&mut settings, &known)?;
         server.review(&mut settings, &known)?;
         let http_port = self.http_port.or(settings.given(&ports::HTTP_PORT)?);

@@ -4,6 +4,7 @@ use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
 
 use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
 use croupier_celeborn::member::{self, ADVERTISE, INTERNAL_MASTERS, MASTERS};
+use croupier_celeborn::protocol::is_plain_host;
 
 use super::ports::{BIND, MASTER_HOST};
 use crate::compat::celeborn::{LOCAL_HOSTNAME, LOCAL_IP};
@@ -23,7 +24,7 @@ const ADVERTISE_ADDRESS: Setting<bool> = Setting::flag(
     "",
     "With `false` a worker advertises the name of its address, which outlasts a pod.",
 );
-const WILDCARD: Setting<bool> = Setting::flag(
+pub const WILDCARD: Setting<bool> = Setting::flag(
     "celeborn.network.bind.wildcardAddress",
     "false",
     "Bind every interface, also for HTTP, whatever Celeborn's other keys and variables name.",
@@ -106,7 +107,7 @@ pub fn advertise(settings: &mut Settings) -> Result<(), SettingError> {
         let ip = local_address(settings)?;
         match dns_lookup::lookup_addr(&ip)
             .ok()
-            .filter(|name| member::is_host(name))
+            .filter(|name| is_plain_host(name))
         {
             Some(name) => stand_in(settings, key, &name, preference.key()),
             None if settings.text(key).is_some() => overridden(settings, preference.key(), key),
@@ -171,13 +172,17 @@ fn local_address(settings: &Settings) -> Result<IpAddr, SettingError> {
 }
 
 /// The address of this machine that `host`, the value of `key`, stands for.
-fn own_address(settings: &Settings, key: &str, host: &str) -> Result<IpAddr, SettingError> {
+pub fn own_address(settings: &Settings, key: &str, host: &str) -> Result<IpAddr, SettingError> {
     if host == PLACEHOLDER {
         return local_address(settings);
     }
     let addresses = resolve(host).map_err(|problem| settings.invalid(key, &problem))?;
     let own = addresses.into_iter().find(is_own);
     own.ok_or_else(|| settings.invalid(key, &not_own(host)))
+}
+
+pub fn is_this_machine(host: &str) -> bool {
+    resolve(host).is_ok_and(|addresses| addresses.iter().any(is_own))
 }
 
 fn not_own(host: &str) -> String {
@@ -188,7 +193,7 @@ fn not_own(host: &str) -> String {
 /// IPv4 first, as Java has it.
 fn resolve(host: &str) -> Result<Vec<IpAddr>, String> {
     let host = unbracketed(host);
-    if host.parse::<IpAddr>().is_err() && !member::is_host(host) {
+    if host.parse::<IpAddr>().is_err() && !is_plain_host(host) {
         return Err(format!(
             "expected a host's name or address, no port, found {host:?}"
         ));

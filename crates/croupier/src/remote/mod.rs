@@ -1,9 +1,11 @@
 //! `croupier worker` and `croupier master`: remote shuffle for Celeborn's clients.
 
 mod flags;
+mod group;
 mod hosts;
 pub mod master;
 pub mod ports;
+mod running_master;
 mod translation;
 pub mod worker;
 
@@ -36,7 +38,8 @@ pub fn declarations() -> Vec<Declaration> {
     parts.concat()
 }
 
-fn known() -> Known {
+/// `group_keys` are those that describe the listed masters.
+fn known(group_keys: Vec<String>) -> Known {
     let declarations = declarations();
     let tls = (declarations.iter()).filter_map(|one| one.key.strip_prefix("celeborn.ssl."));
     let by_module = tls.flat_map(|name| {
@@ -44,7 +47,7 @@ fn known() -> Known {
             .map(|module| format!("celeborn.ssl.{module}.{name}"))
     });
     Known {
-        variants: by_module.collect(),
+        variants: by_module.chain(group_keys).collect(),
         declarations,
     }
 }

@@ -48,6 +48,19 @@ pub const MASTER_INTERNAL: Endpoint = master(
         "A master's port for workers, if internal ports are on.",
     ),
 );
+pub const RAFT: Endpoint = Endpoint {
+    name: "raft",
+    port: Setting::port(
+        "croupier.master.raft.port",
+        "",
+        "The port on which one of several masters listens for the others, if not the listed one.",
+    ),
+    bind: listeners::address(
+        "croupier.master.raft.bind",
+        "",
+        "Its address. By default that of the listed `ratis.host`, else that of its other ports.",
+    ),
+};
 pub const MASTER_HTTP: Endpoint = Endpoint {
     port: Setting::port("celeborn.master.http.port", "9098", "A master's HTTP port."),
     ..listeners::HTTP
@@ -124,6 +137,7 @@ pub fn declarations() -> Vec<Declaration> {
     let endpoints = [
         MASTER,
         MASTER_INTERNAL,
+        RAFT,
         MASTER_HTTP,
         WORKER_HTTP,
         CONTROL,
@@ -137,7 +151,7 @@ pub fn declarations() -> Vec<Declaration> {
         .map(|endpoint| endpoint.port)
         .into_iter()
         .chain([HTTP_PORT]);
-    let addresses = [BIND, WORKER_HTTP.bind, CONTROL.bind].map(|bind| bind.declaration);
+    let addresses = [BIND, RAFT.bind, WORKER_HTTP.bind, CONTROL.bind].map(|bind| bind.declaration);
     ports
         .map(|port| port.declaration)
         .chain(addresses)

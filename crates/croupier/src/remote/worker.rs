@@ -15,15 +15,15 @@ use croupier_celeborn::security::Security;
 use croupier_ess::{DiskStatus, Error};
 use tracing::{info, warn};
 
-use super::master::{self, Sockets};
+use super::running_master::{RunningMaster, Sockets};
 use super::{REPLY_DEADLINE, WorkerArgs, ports};
 use crate::config;
 use crate::control::protocol::drain_request::Action;
-use crate::control::protocol::{Application, DrainResponse, Worker};
+use crate::control::protocol::{Application, DrainResponse};
 use crate::daemon::{Daemon, Source};
 use crate::listeners::Listeners;
 use crate::logging::Log;
-use crate::role::{self, Pending, Role};
+use crate::role::{Pending, Role};
 use crate::runner::{self, Runner, StartError};
 
 /// In the first state directory.
@@ -59,14 +59,14 @@ fn serve(source: Source, settings: &Settings, log: &Log) -> Result<(), StartErro
     )?;
     let control = listeners.open(&ports::CONTROL, settings)?;
 
-    let (mut embedded, mut servers) = (None, Vec::new());
+    let mut embedded = None;
     if let Some(sockets) = master_sockets {
-        let master = embedded.insert(Master::open(settings, store.clone(), security.clone())?);
         masters.push(sockets.local_address()?);
-        servers = sockets.serve(master)?;
+        let setup = sockets.setup(settings, &store, &security, source.start_empty)?;
+        embedded = Some(RunningMaster::start(settings, setup, sockets)?);
     }
     let default_dir = state_dirs[0].join(DEFAULT_DIR);
-    let (member, own) = Member::start(
+    let (member, servers) = Member::start(
         settings,
         store.clone(),
         security.clone(),
@@ -74,28 +74,27 @@ fn serve(source: Source, settings: &Settings, log: &Log) -> Result<(), StartErro
         own,
         masters,
     )?;
-    servers.extend(own);
 
     let role = WorkerRole {
         member: member.clone(),
-        master: embedded.clone(),
+        master: embedded.as_ref().map(|running| running.master.clone()),
         security: security.clone(),
     };
     let daemon = Daemon::new(role, store, source, settings, log)?;
     let mut runner = Runner::start(daemon, http, control, listeners)?;
-    if let Some(master) = embedded {
-        runner.runtime().spawn(master.keep_time());
-    }
     if !take_part(&mut runner, &member, security.warning()) {
         warn!("stopped at once, on a second signal");
         // Dropping them would wait for their threads.
-        std::mem::forget(servers);
+        std::mem::forget((servers, embedded));
         runner.abandon();
         return Ok(());
     }
     runner.stop(REPLY_DEADLINE, move || {
         member.data().begin_close();
-        super::stop_all(servers);
+        std::thread::scope(|scope| {
+            scope.spawn(|| embedded.map(RunningMaster::stop));
+            super::stop_all(servers);
+        });
         member.data().close();
     })
 }
@@ -168,18 +167,6 @@ impl Role for WorkerRole {
         all.into_iter().map(named).collect()
     }
 
-    fn remove_application<'a>(&'a self, id: &'a str, delete_files: bool) -> Pending<'a, bool> {
-        Box::pin(async move {
-            let no_master = || role::lacks(self.name(), "remove applications: ask the master");
-            master::end_application(
-                self.master.as_ref().ok_or_else(no_master)?,
-                id,
-                delete_files,
-            )
-            .await
-        })
-    }
-
     fn drain(&self, action: Action) -> Pending<'_, DrainResponse> {
         Box::pin(async move {
             let event = match action {
@@ -201,7 +188,7 @@ impl Role for WorkerRole {
         })
     }
 
-    fn workers(&self) -> Option<Vec<Worker>> {
-        self.master.as_ref().map(master::workers)
+    fn master(&self) -> Option<&Master> {
+        self.master.as_ref()
     }
 }

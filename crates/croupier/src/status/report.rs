@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use croupier_base::activity::Activity;
 use croupier_base::metrics::{Metric, MetricKind};
+use croupier_celeborn::master::Master;
 use serde::Serialize;
 
 use crate::control::protocol::Worker;
@@ -51,7 +52,9 @@ impl Report {
         let timers = metrics
             .iter()
             .filter(|metric| metric.kind() == MetricKind::Timer);
-        let mut workers = role.workers();
+        let overview = role.master().and_then(Master::own_overview);
+        let mut workers =
+            overview.map(|all| Vec::from_iter(all.workers.into_iter().map(Worker::from)));
         if let Some(workers) = &mut workers {
             workers.sort_unstable_by(|left, right| left.id.cmp(&right.id));
         }

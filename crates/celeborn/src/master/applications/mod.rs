@@ -6,9 +6,10 @@
 mod runs;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use croupier_auth::Secret;
+use tokio::time::Instant;
 
 use super::quota::Prospect;
 use super::records::{ApplicationRecord, Journal, ShuffleRecord, Stored};
@@ -73,11 +74,11 @@ pub(super) struct Applications {
 impl Applications {
     pub fn recover(stored: &mut Stored, journal: Journal, timeout: Duration, now: Instant) -> Self {
         let mut all = BTreeMap::new();
-        for (id, record, secret) in stored.applications.drain(..) {
+        for (id, record) in stored.applications.drain(..) {
             let application = Application {
                 user: record.user.unwrap_or_default(),
                 has_ended: record.has_ended,
-                secret,
+                secret: stored.secrets.remove(&id),
                 driver: record.driver,
                 has_hung_up: record.has_hung_up,
                 is_uninterruptible: record.is_uninterruptible,

@@ -3,9 +3,8 @@
 //! An id passes to another driver once its holder has ended, timed out or closed its connection.
 //! A holder that is merely silent keeps it.
 
-use std::time::Instant;
-
 use croupier_auth::Secret;
+use tokio::time::Instant;
 use tracing::info;
 
 use super::{Applications, Refused, Shuffle};

@@ -5,42 +5,43 @@ mod placement;
 mod readiness;
 mod standing;
 
-use std::sync::Arc;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use croupier_base::settings::Settings;
-use croupier_state::Store;
-use tempfile::TempDir;
 
-use super::Master;
 use super::records::{Journal, Stored};
 use crate::protocol::{StorageType, WorkerId, pb};
-use crate::security::Security;
 
+const KEY: [u8; 32] = [7; 32];
 const TIMEOUT: Duration = Duration::from_secs(300);
 const MOMENT: Duration = Duration::from_millis(1);
 
+/// A journal, and the records that its changes add up to.
 struct State {
     journal: Journal,
-    store: Arc<Store>,
-    _directory: TempDir,
+    records: RefCell<BTreeMap<String, Vec<u8>>>,
 }
 
 impl State {
     fn new() -> Self {
-        let directory = tempfile::tempdir().unwrap();
-        let store = Store::open(&[directory.path().to_owned()], Default::default());
-        let store = Arc::new(store.unwrap());
         Self {
-            journal: Journal::new(store.clone()),
-            store,
-            _directory: directory,
+            journal: Journal::new(KEY),
+            records: RefCell::default(),
         }
     }
 
     fn stored(&self) -> Stored {
-        drop(self.journal.commit());
-        Stored::read(&self.store)
+        let (mut records, mut stored) = (self.records.borrow_mut(), Stored::default());
+        for change in self.journal.take() {
+            match change.value {
+                Some(value) => records.insert(change.key, value),
+                None => records.remove(&change.key),
+            };
+        }
+        (records.iter()).for_each(|(key, value)| stored.read(key, value, &KEY));
+        stored
     }
 }
 
@@ -59,9 +60,6 @@ fn disk(free_gib: i64) -> pb::DiskInfo {
 
 #[test]
 fn no_length_of_idleness_closes_a_connection_but_a_dead_peer_is_probed_for() {
-    let (state, settings) = (State::new(), Settings::new());
-    let security = Security::for_master(&settings).unwrap();
-    let master = Master::open(&settings, state.store.clone(), security).unwrap();
-    let options = &master.0.options;
+    let (options, _) = super::ports::options(&Settings::new()).unwrap();
     assert!(options.idle_timeout.is_zero() && options.keep_alive);
 }

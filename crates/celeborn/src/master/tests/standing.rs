@@ -1,4 +1,4 @@
-use std::time::Instant;
+use tokio::time::Instant;
 
 use super::{MOMENT, State, TIMEOUT, disk, worker};
 use crate::master::workers::{Standing, Workers};

@@ -27,6 +27,7 @@ fn each_key_of_a_cluster_s_file_is_honoured_or_named() {
         "celeborn.master.endpoints={}
          celeborn.master.ha.enabled=true
          celeborn.master.ha.node.0.host=master-0
+         celeborn.master.ha.ratis.raft.rpc.type=grpc
          celeborn.master.heartbeat.worker.timeout=120s
          celeborn.worker.heartbeat.timeout=120s
          celeborn.worker.fetch.io.threads=32
@@ -44,8 +45,7 @@ fn each_key_of_a_cluster_s_file_is_honoured_or_named() {
     command.env("CELEBORN_HOME", node.path(""));
     command.env("CELEBORN_WORKER_MEMORY", "2g");
     let warnings = [
-        "celeborn.master.ha.enabled has no effect",
-        "celeborn.master.ha.node.0.host has no effect",
+        "celeborn.master.ha.ratis.raft.rpc.type has no effect",
         "celeborn.worker.fetch.io.threads has no effect here: threads are set by",
         "celeborn.worker.monitor.disk.enabled has no effect",
         "celeborn.client.push.stageEnd.timeout has no effect here: only clients read it",

@@ -62,8 +62,15 @@ fn the_operator_can_open_the_ports_to_celeborn_s_servers() {
         assert!(!answer.contains("needs authentication"), "{answer}");
     }
 
-    std::fs::write(node.path("secret"), "ours").unwrap();
-    let secret = ["--conf", "croupier.cluster.secretFile=secret"];
-    let line = Process::refusal(node.remote("master").args(STOCK).args(secret));
-    assert!(line.contains("only one of the two"), "{line}");
+    let group = [
+        "--peers",
+        "127.0.0.1:1,127.0.0.1:2",
+        "--node",
+        "127.0.0.1:1",
+    ];
+    let line = Process::refusal(node.remote("master").args(AUTH).args(STOCK).args(group));
+    assert!(
+        line.contains("several masters with authentication need it"),
+        "{line}"
+    );
 }

@@ -157,7 +157,7 @@ fn a_mistake_is_one_line_that_names_its_cause() {
             "master",
             "--conf",
             "celeborn.master.ha.enabled=true",
-            "a single process",
+            "no master is listed",
         ),
         ("master", "--properties-file", "absent.conf", "absent.conf"),
     ] {
