@@ -86,6 +86,12 @@ fn read_state(directory: &Path) -> io::Result<State> {
         return Err(about("it is not a state directory"));
     }
     let (mut executors, mut other_records) = (Vec::new(), BTreeMap::new());
+    let mut count = |key: &[u8]| {
+        let kind = key.split(|&byte| byte == b'/').next().unwrap_or_default();
+        *other_records
+            .entry(String::from_utf8_lossy(kind).into_owned())
+            .or_default() += 1;
+    };
     for (key, value) in inspection.records() {
         if let Some(registration) = stored_registration(key, value) {
             executors.push(Executor {
@@ -99,13 +105,15 @@ fn read_state(directory: &Path) -> io::Result<State> {
                 exec_id: registration.exec_id,
             });
         } else {
-            let kind = key.split(|&byte| byte == b'/').next().unwrap_or_default();
-            *other_records
-                .entry(String::from_utf8_lossy(kind).into_owned())
-                .or_default() += 1;
+            count(key);
         }
     }
-    let problems = inspection.damage.into_iter().collect();
+    let mut problems = Vec::from_iter(inspection.damage);
+    match croupier_raft::read_records(directory) {
+        Ok(records) => (records.iter()).for_each(|record| count(record.key.as_bytes())),
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        Err(error) => problems.push(format!("{}: {error}", croupier_raft::FILE_NAME)),
+    }
     Ok(State {
         executors,
         other_records,

@@ -98,13 +98,20 @@ impl Group {
     }
 
     async fn place(&self, shuffle_id: i32) {
-        let request = pb::RequestSlots { shuffle_id, ..slots() };
-        let reply: pb::RequestSlotsResponse = self.ask(self.leader().await, &request).await.unwrap();
+        let request = pb::RequestSlots {
+            shuffle_id,
+            ..slots()
+        };
+        let reply: pb::RequestSlotsResponse =
+            self.ask(self.leader().await, &request).await.unwrap();
         assert_eq!(reply.status, 0);
     }
 
     async fn live_shuffles(&self) -> Vec<i32> {
-        self.master(self.leader().await).applications().remove(0).shuffle_ids
+        self.master(self.leader().await)
+            .applications()
+            .remove(0)
+            .shuffle_ids
     }
 }
 
@@ -118,7 +125,9 @@ async fn a_follower_passes_the_endpoint_check_and_holds_a_call_until_it_can_name
     };
     let reply = group.hosts[1].connect().await.rpc(&check.encode()).await;
     assert_eq!(Content::decode(&reply.unwrap()), Ok(Content::Boolean(true)));
-    let (quota, address) = (pb::CheckQuota::default(), |host: &Machine| format!("{HOST}:{}", host.port()));
+    let (quota, address) = (pb::CheckQuota::default(), |host: &Machine| {
+        format!("{HOST}:{}", host.port())
+    });
     let named = group.ask::<pb::CheckQuotaResponse>(1, &quota).await;
     assert_eq!(named, Err(address(&group.hosts[0])));
 
@@ -156,11 +165,16 @@ async fn a_leader_without_a_majority_expires_nothing_offers_nothing_and_blames_n
     (group.masters[1], group.masters[2]) = (None, None);
 
     // Each call is held for 3 s, so together they outlast the application's time-out.
-    let other = pb::RequestSlots { application_id: "other".to_owned(), ..slots() };
+    let other = pb::RequestSlots {
+        application_id: "other".to_owned(),
+        ..slots()
+    };
     let offer = group.ask::<pb::RequestSlotsResponse>(0, &other).await;
     assert_eq!(offer.unwrap_err(), NO_LEADER);
     let report = beat(1, &["app-0", "stray-0"]);
-    let reply = group.ask::<pb::HeartbeatFromWorkerResponse>(0, &report).await;
+    let reply = group
+        .ask::<pb::HeartbeatFromWorkerResponse>(0, &report)
+        .await;
     assert_eq!(reply.unwrap_err(), NO_LEADER);
 
     group.start_one(1);
@@ -176,7 +190,10 @@ async fn a_worker_follows_the_lead_and_deletes_only_what_was_unregistered() {
     let worker = machine.worker(&beating_fast(&settings(&[])), &ports).await;
     group.master(2).sees(worker.id(), Standing::Available).await;
     let first = group.hosts[2].connect().await;
-    let (kept, dropped) = (write(&first, "app-0", false).await, write(&first, "app-1", false).await);
+    let (kept, dropped) = (
+        write(&first, "app-0", false).await,
+        write(&first, "app-1", false).await,
+    );
     kept.commit(1).await.unwrap();
 
     // Its ports stay open, like those of a frozen process.
@@ -250,8 +267,13 @@ async fn a_secret_registered_at_a_follower_opens_every_master_and_is_in_no_file(
     let knowing = |secret, settings| with_cluster_secret(directory.path(), secret, settings);
     let mut group = Group::start(knowing("first", settings(&[AUTH]))).await;
     group.make_leader(0).await;
-    security::register(&group.hosts[1], "app", SECRET).await.unwrap();
-    assert_refused(security::register(&group.hosts[2], "app", "other").await, "another run");
+    security::register(&group.hosts[1], "app", SECRET)
+        .await
+        .unwrap();
+    assert_refused(
+        security::register(&group.hosts[2], "app", "other").await,
+        "another run",
+    );
 
     // The cluster's secret may change, and a master may lose its disk with the key on it.
     for cluster_secret in ["first", "second"] {
@@ -271,7 +293,11 @@ async fn a_secret_registered_at_a_follower_opens_every_master_and_is_in_no_file(
         let records = croupier_raft::read_records(&host.state()).unwrap();
         assert!(records.iter().any(|one| one.key == "master/secret/app"));
         let file = std::fs::read(host.state().join("raft.redb")).unwrap();
-        assert!(!file.windows(SECRET.len()).any(|bytes| bytes == SECRET.as_bytes()));
+        assert!(
+            !file
+                .windows(SECRET.len())
+                .any(|bytes| bytes == SECRET.as_bytes())
+        );
     }
 }
 
@@ -284,7 +310,11 @@ async fn the_raft_port_takes_only_holders_of_the_secret_also_beside_stock_server
     let message = pb::RaftMessage::default();
     let outcome = stranger.ask::<pb::RaftMessage>("CroupierRaftEndpoint", &message);
     assert_refused(outcome.await, "needs authentication");
-    assert!(log_in(group.hosts[0].raft_port(), "croupier-cluster", "theirs").await.is_err());
+    assert!(
+        log_in(group.hosts[0].raft_port(), "croupier-cluster", "theirs")
+            .await
+            .is_err()
+    );
 }
 
 #[tokio::test]
@@ -292,8 +322,16 @@ async fn masters_speak_tls_to_each_other() {
     let directory = tempfile::tempdir().unwrap();
     let tls = settings(&[("celeborn.ssl.rpc_service.enabled", "true")]);
     let group = Group::start(with_key(&directory.path().join("a"), tls)).await;
-    let (mut plain, message) = (Wire::to(group.hosts[0].raft_port()).await, pb::RaftMessage::default());
-    assert!((plain.ask::<pb::RaftMessage>("CroupierRaftEndpoint", &message).await).is_err());
+    let (mut plain, message) = (
+        Wire::to(group.hosts[0].raft_port()).await,
+        pb::RaftMessage::default(),
+    );
+    assert!(
+        (plain
+            .ask::<pb::RaftMessage>("CroupierRaftEndpoint", &message)
+            .await)
+            .is_err()
+    );
 }
 
 #[tokio::test]
@@ -305,7 +343,10 @@ async fn a_removal_that_would_leave_no_majority_is_refused() {
     while commands.members().await[2].role() != Role::Unreachable {}
     let refused = commands.remove("1").await.unwrap_err();
     assert!(matches!(refused, CallError::Refused(why) if why.contains("no majority")));
-    assert_refused(commands.hand_over(Some("2")).await, "not a follower that answers");
+    assert_refused(
+        commands.hand_over(Some("2")).await,
+        "not a follower that answers",
+    );
     commands.remove("2").await.unwrap();
     assert_eq!(commands.members().await.len(), 2);
 }

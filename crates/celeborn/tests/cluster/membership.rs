@@ -152,7 +152,7 @@ async fn a_graceful_stop_waits_for_the_commit_and_keeps_the_data() {
     assert!(!worker.task.is_finished());
     shuffle.commit(1).await.unwrap();
     soon(&mut worker.task).await.unwrap();
-    assert_eq!(master.standing_of(&id), Some(Standing::Stopping));
+    assert!(master.has(&id, Standing::Stopping));
     drop(worker);
 
     let _worker = machine.worker(&settings(&[]), &[host.port()]).await;

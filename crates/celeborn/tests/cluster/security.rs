@@ -279,7 +279,8 @@ async fn internal_ports_take_only_the_cluster_s_secret() {
     let stranger = outsider
         .worker(&knowing("theirs"), &[host.internal_port()])
         .await;
-    assert_eq!(master.standing_of(stranger.id()), None);
+    let stranger_id = stranger.id().to_string();
+    assert!(master.workers().iter().all(|one| one.id != stranger_id));
 
     register(&host, "app", "secret").await.unwrap();
     for port in [

@@ -120,7 +120,11 @@ impl Machine {
             start_empty: false,
             leave_group: false,
         };
-        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
         let master = block_on(&runtime, Master::start(settings, setup)).unwrap();
         let run = master.clone().run();
         let task = runtime.spawn(async { eprintln!("{}", run.await) });
@@ -244,11 +248,13 @@ impl HostedMaster {
         reply.success
     }
 
+    pub fn has(&self, worker: &WorkerId, standing: Standing) -> bool {
+        let (id, standing) = (worker.to_string(), standing.name());
+        (self.workers().iter()).any(|one| one.id == id && one.standing == standing)
+    }
+
     pub async fn sees(&self, worker: &WorkerId, standing: Standing) {
-        eventually(standing.name(), || {
-            (self.workers().iter()).any(|one| one.id == worker.to_string() && one.standing == standing.name())
-        })
-        .await;
+        eventually(standing.name(), || self.has(worker, standing)).await;
     }
 }
 

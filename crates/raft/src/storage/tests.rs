@@ -1,1 +1,192 @@
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
 
+use openraft::StorageError;
+use openraft::testing::log::{StoreBuilder, Suite};
+use parking_lot::Mutex;
+use redb::StorageBackend;
+use tempfile::TempDir;
+use tokio::task::JoinSet;
+
+use super::keys::Bytes;
+use super::mirror::Urgency;
+use super::{FILE_NAME, LocalDirectory, Log, LogDirectory, Mirror, Records, load};
+use crate::Error;
+use crate::types::Types;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// A directory that can hang.
+struct Disk {
+    local: LocalDirectory,
+    held: Mutex<Option<Vec<Job>>>,
+    _root: TempDir,
+}
+
+impl Disk {
+    fn new() -> Arc<Self> {
+        let root = tempfile::tempdir().unwrap();
+        Arc::new(Self {
+            local: LocalDirectory::new(root.path().to_owned(), false),
+            held: Mutex::default(),
+            _root: root,
+        })
+    }
+
+    fn hang(&self) {
+        *self.held.lock() = Some(Vec::new());
+    }
+
+    fn resume(&self) {
+        let jobs = self.held.lock().take().unwrap();
+        jobs.into_iter().for_each(|job| self.local.run(job));
+    }
+}
+
+impl LogDirectory for Disk {
+    fn path(&self) -> &Path {
+        self.local.path()
+    }
+
+    fn run(&self, job: Job) {
+        match &mut *self.held.lock() {
+            Some(held) => held.push(job),
+            None => self.local.run(job),
+        }
+    }
+
+    fn open(&self, name: &str) -> io::Result<Box<dyn StorageBackend>> {
+        self.local.open(name)
+    }
+
+    fn create(&self, name: &str) -> io::Result<Box<dyn StorageBackend>> {
+        self.local.create(name)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.local.rename(from, to)
+    }
+}
+
+fn directories(disks: &[&Arc<Disk>]) -> Vec<Arc<dyn LogDirectory>> {
+    disks.iter().map(|&disk| disk.clone() as _).collect()
+}
+
+async fn start(disks: &[&Arc<Disk>]) -> (Mirror, JoinSet<()>) {
+    let stored = load(&directories(disks), false).await.unwrap();
+    let (mirror, tasks) = Mirror::start(stored.image, stored.generation, &directories(disks));
+    mirror.flush().await.unwrap();
+    (mirror, tasks)
+}
+
+fn put(mirror: &Mirror, key: &str, urgency: Urgency) {
+    let key = Bytes::from(key.as_bytes());
+    mirror.write(vec![(key.clone(), Some(key))], urgency);
+}
+
+/// Whether a start after `kill -9` would find the key on this disk.
+async fn holds(disk: &Disk, key: &str) -> bool {
+    let copy = Disk::new();
+    std::fs::copy(disk.path().join(FILE_NAME), copy.path().join(FILE_NAME)).unwrap();
+    let stored = load(&directories(&[&copy]), false).await.unwrap();
+    stored.image.contains_key(key.as_bytes())
+}
+
+struct OnDisk;
+
+impl StoreBuilder<Types, Log, Records, JoinSet<()>> for OnDisk {
+    async fn build(&self) -> Result<(JoinSet<()>, Log, Records), StorageError<Types>> {
+        let (mirror, tasks) = start(&[&Disk::new()]).await;
+        Ok((tasks, Log(mirror.clone()), Records(mirror)))
+    }
+}
+
+#[tokio::test]
+async fn it_passes_the_storage_suite_of_openraft() {
+    Suite::test_all(OnDisk).await.unwrap();
+}
+
+#[tokio::test]
+async fn what_is_deferred_reaches_the_file_with_the_next_checkpoint() {
+    let disk = Disk::new();
+    let (mirror, _tasks) = start(&[&disk]).await;
+    put(&mirror, "deferred", Urgency::Deferred);
+    put(&mirror, "urgent", Urgency::Now);
+    mirror.flush().await.unwrap();
+    assert!(holds(&disk, "urgent").await && !holds(&disk, "deferred").await);
+    put(&mirror, "checkpoint", Urgency::Checkpoint);
+    mirror.flush().await.unwrap();
+    assert!(holds(&disk, "deferred").await);
+}
+
+#[tokio::test]
+async fn a_hung_copy_holds_nothing_up_and_the_most_recent_one_counts() {
+    let (hung, good) = (Disk::new(), Disk::new());
+    let (mirror, tasks) = start(&[&hung, &good]).await;
+    hung.hang();
+    put(&mirror, "late", Urgency::Now);
+    mirror.flush().await.unwrap();
+    drop(tasks);
+    hung.held.lock().take();
+    assert!(!holds(&hung, "late").await);
+    for disks in [[&hung, &good], [&good, &hung]] {
+        let stored = load(&directories(&disks), false).await.unwrap();
+        assert!(stored.image.contains_key(&b"late"[..]));
+    }
+}
+
+#[tokio::test]
+async fn without_a_disk_only_a_single_master_goes_on() {
+    let disk = Disk::new();
+    let (mirror, _tasks) = start(&[&disk]).await;
+    disk.hang();
+    mirror.set_alone(true);
+    put(&mirror, "alone", Urgency::Now);
+    mirror.flush().await.unwrap();
+    assert!(mirror.troubles()[0].contains("hung"));
+
+    mirror.set_alone(false);
+    put(&mirror, "promised", Urgency::Now);
+    let (done, mut flushed) = tokio::sync::oneshot::channel();
+    mirror.after_flush(move || done.send(()).unwrap());
+    assert!(!holds(&disk, "alone").await && flushed.try_recv().is_err());
+    disk.resume();
+    flushed.await.unwrap();
+    assert!(holds(&disk, "alone").await && holds(&disk, "promised").await);
+}
+
+#[tokio::test]
+async fn damage_anywhere_is_either_harmless_or_named_and_never_loses_a_write() {
+    let (disk, broken) = (Disk::new(), Disk::new());
+    let (mirror, _tasks) = start(&[&disk]).await;
+    for number in 0..3 {
+        put(&mirror, &format!("key {number}"), Urgency::Now);
+        mirror.flush().await.unwrap();
+    }
+    let (expected, whole) = (
+        mirror.read(Clone::clone),
+        std::fs::read(disk.path().join(FILE_NAME)).unwrap(),
+    );
+    let used = Vec::from_iter((0..whole.len()).filter(|&at| whole[at] != 0 && whole[at] != 0xff));
+    let (mut rng, mut refusals) = (fastrand::Rng::with_seed(1), 0);
+    for round in 0..100 {
+        let mut content = whole.clone();
+        match round {
+            0..4 => content.truncate([0, 100, 4096, 5000][round]),
+            _ => content[used[rng.usize(..used.len())]] ^= 0x10,
+        }
+        std::fs::write(broken.path().join(FILE_NAME), content).unwrap();
+        match load(&directories(&[&broken]), false).await {
+            Ok(stored) => assert_eq!(stored.image, expected, "round {round}"),
+            Err(Error::Damaged { .. }) => refusals += 1,
+            Err(error) => panic!("{error}"),
+        }
+    }
+    assert!(refusals > 4);
+
+    std::fs::write(broken.path().join(FILE_NAME), "text").unwrap();
+    let stored = load(&directories(&[&broken, &disk]), false).await.unwrap();
+    assert_eq!(stored.image, expected);
+    assert!(broken.path().join("raft.redb.damaged").exists());
+}

@@ -3,6 +3,7 @@
 mod cluster_secret;
 mod commands;
 mod faults;
+mod group;
 #[cfg(target_os = "linux")]
 mod large;
 mod rolling_restart;
