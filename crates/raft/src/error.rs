@@ -32,6 +32,12 @@ pub enum Error {
     Raft(String),
 }
 
+impl Error {
+    pub(crate) fn raft(cause: impl ToString) -> Self {
+        Self::Raft(cause.to_string())
+    }
+}
+
 /// Why a request to the group was not carried out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CallError {

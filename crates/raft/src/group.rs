@@ -58,6 +58,8 @@ pub struct Figures {
     pub leader_changes: u64,
     /// The index of its last entry.
     pub log_index: u64,
+    /// The size of the entries that it still holds.
+    pub log_bytes: usize,
     /// The members that vote.
     pub voters: usize,
     /// On the leader, the entries that the slowest member is behind.
@@ -111,19 +113,27 @@ impl Group {
         {
             stored.found_alone(profile, options.imported);
         }
-        let (id, is_alone) = (stored.id(), stored.membership().nodes().count() == 1);
+        let (id, members) = (stored.id(), stored.membership().nodes().count());
+        let is_alone = members == 1;
         let (mirror, writers) =
             Mirror::start(stored.image, stored.generation, &options.directories);
         mirror.set_alone(is_alone);
         let (network, records) = (Network::new(options.dialer), Records(mirror.clone()));
-        let (config, log) = (config(options.election_timeout)?, Log(mirror.clone()));
+        let (config, log) = (
+            config(options.election_timeout, is_alone)?,
+            Log(mirror.clone()),
+        );
         let raft = Raft::new(id, config.into(), network.clone(), log, records.clone());
+        let raft = raft.await.map_err(Error::raft)?;
+        // Its first metrics are empty, and would have a member tell its peers that it is blank.
+        let has_loaded = |metrics: &Metrics| metrics.membership_config.nodes().count() == members;
+        (raft.wait(None).metrics(has_loaded, "load").await).map_err(Error::raft)?;
         options
             .peers
             .sort_by(|one, other| one.name.cmp(&other.name));
         Ok(Self(Arc::new(Shared {
             id,
-            raft: raft.await.map_err(|error| Error::Raft(error.to_string()))?,
+            raft,
             has_looked: watch::Sender::new(!is_alone || options.peers.len() <= 1),
             profile: options.profile,
             peers: options.peers,
@@ -216,6 +226,7 @@ impl Group {
             term: metrics.current_term,
             leader_changes: self.0.leader_changes.load(Relaxed),
             log_index: metrics.last_log_index.unwrap_or(0),
+            log_bytes: Log(self.0.mirror.clone()).bytes(),
             voters: metrics.membership_config.voter_ids().count(),
             lag: members.iter().filter_map(|one| one.lag).max().unwrap_or(0),
             unreachable: unreachable.count(),
@@ -286,18 +297,20 @@ impl Shared {
     }
 }
 
-fn config(election_timeout: Duration) -> Result<Config, Error> {
+fn config(election_timeout: Duration, is_alone: bool) -> Result<Config, Error> {
     let millis = election_timeout.as_millis() as u64;
     let config = Config {
         heartbeat_interval: millis / 5,
         election_timeout_min: millis * 3 / 5,
         election_timeout_max: millis,
         enable_pre_vote: Some(true),
+        // It skips the pre-vote, so a former leader that restarts would depose its successor.
+        enable_leader_restore: Some(is_alone),
         // Refusing it would stop the leader over a follower's older copy of the log.
         allow_log_reversion: Some(true),
         backoff: Some("50ms 100ms ...200ms".to_owned()),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_BETWEEN_CHECKPOINTS),
         ..Config::default()
     };
-    (config.validate()).map_err(|error| Error::Raft(error.to_string()))
+    config.validate().map_err(Error::raft)
 }

@@ -238,7 +238,12 @@ impl Shared {
                            celeborn.master.ha.enabled first";
             return Err(Refused(problem.to_owned()));
         } else if !named(&metrics, &name).is_empty() {
-            return Err(Refused(format!("master {name} is a member already")));
+            return match self.address_of(&metrics, &name) {
+                Some(known) if known != raft_address => Err(Refused(format!(
+                    "master {name} is a member at {known}: remove it first"
+                ))),
+                _ => Ok(()),
+            };
         } else if is_full(&metrics) {
             return Err(Refused(format!("a group has up to {MAX_MEMBERS} masters")));
         }

@@ -178,3 +178,50 @@ fn checked(append: pb::Append) -> Option<AppendEntriesRequest<Types>> {
     let last = (request.entries.iter()).try_fold(request.prev_log_id, follows)?;
     (last.is_none_or(|last| last.leader_id <= request.vote.leader_id)).then_some(request)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn append(previous: Option<(u64, u64)>, entries: &[(u64, u64)]) -> pb::Append {
+        let id = |(term, index)| pb::LogId {
+            term,
+            leader: 1,
+            index,
+        };
+        let entry = |&at| pb::Entry {
+            id: Some(id(at)),
+            payload: None,
+        };
+        pb::Append {
+            vote: Some(pb::Vote {
+                term: 5,
+                candidate: 1,
+                is_committed: true,
+            }),
+            previous: previous.map(id),
+            entries: entries.iter().map(entry).collect(),
+            committed: None,
+        }
+    }
+
+    #[test]
+    fn only_entries_that_a_leader_could_have_reach_openraft() {
+        assert!(checked(append(None, &[(0, 0), (5, 1)])).is_some());
+        assert!(checked(append(Some((4, 7)), &[])).is_some());
+        let unelected = pb::Append {
+            vote: Some(pb::Vote::default()),
+            ..append(None, &[])
+        };
+        for wrong in [
+            append(None, &[(1, 1)]),
+            append(Some((4, 7)), &[(4, 9)]),
+            append(Some((4, 7)), &[(3, 8)]),
+            append(Some((4, 7)), &[(6, 8)]),
+            append(Some((4, u64::MAX)), &[(4, 8)]),
+            unelected,
+        ] {
+            assert!(checked(wrong).is_none());
+        }
+    }
+}

@@ -135,6 +135,11 @@ pub(super) fn list(shared: &Arc<Shared>) -> Vec<Metric> {
             "The number of the last entry in this master's log.",
             |all| all.log_index,
         ),
+        of_group(
+            "RaftLogBytes",
+            "The size of the entries that this master still holds.",
+            |all| all.log_bytes as u64,
+        ),
         of_group("RaftVoterCount", "Masters that vote.", |all| {
             all.voters as u64
         }),

@@ -32,12 +32,17 @@ pub(super) enum AskError {
 }
 
 pub(super) struct Masters {
-    endpoints: Vec<Address>,
-    next: usize,
-    /// The one that answered last.
+    endpoints: Endpoints,
+    /// The one to ask first.
     current: Address,
     link: Option<Link>,
     dialer: Dialer,
+}
+
+/// The masters that the settings name, which take turns.
+struct Endpoints {
+    all: Vec<Address>,
+    last: usize,
 }
 
 struct Dialer {
@@ -59,8 +64,10 @@ impl Masters {
     ) -> Option<Self> {
         Some(Self {
             current: endpoints.first()?.clone(),
-            endpoints,
-            next: 0,
+            endpoints: Endpoints {
+                all: endpoints,
+                last: 0,
+            },
             link: None,
             dialer: Dialer {
                 security,
@@ -85,34 +92,32 @@ impl Masters {
         let mut attempts = FuturesUnordered::new();
         attempts.push(attempt(self.current.clone(), self.link.take()));
         let (mut asking, mut tries_left) =
-            (vec![self.current.clone()], 2 * self.endpoints.len() - 1);
+            (vec![self.current.clone()], 2 * self.endpoints.all.len() - 1);
         loop {
-            let (mut failed, mut named) = (None, None);
-            tokio::select! {
+            let failure = tokio::select! {
                 Some((master, outcome)) = attempts.next() => match outcome {
                     Ok((reply, link)) => {
                         (self.current, self.link) = (master, Some(link));
                         return reply;
                     }
-                    Err(error) if tries_left == 0 && attempts.is_empty() => return Err(error),
-                    Err(error) => {
-                        if let AskError::NotLeader(_, leader) = error {
-                            named = leader;
-                        }
-                        asking.retain(|other| *other != master);
-                        failed = Some(master);
-                    }
+                    Err(error) => Some((master, error)),
                 },
-                () = sleep(SUSPICION) => {}
+                () = sleep(SUSPICION) => None,
+            };
+            let next = match &failure {
+                Some((_, AskError::NotLeader(_, Some(leader)))) => Some(leader.clone()),
+                _ => self.endpoints.next_but(&asking),
+            };
+            if let Some((master, error)) = failure {
+                asking.retain(|other| *other != master);
+                if asking.is_empty() {
+                    self.current = next.clone().unwrap_or(master);
+                    if tries_left == 0 {
+                        return Err(error);
+                    }
+                }
             }
-            let count = self.endpoints.len();
-            let mut in_turn = (0..count).map(|_| {
-                self.next = (self.next + 1) % count;
-                self.endpoints[self.next].clone()
-            });
-            let is_fresh = |one: &Address| !asking.contains(one) && failed.as_ref() != Some(one);
-            let next =
-                (named.or_else(|| in_turn.find(is_fresh))).or(failed.filter(|_| asking.is_empty()));
+            let next = next.or_else(|| asking.is_empty().then(|| self.current.clone()));
             if let Some(master) = next.filter(|one| tries_left > 0 && !asking.contains(one)) {
                 tries_left -= 1;
                 asking.push(master.clone());
@@ -128,6 +133,15 @@ impl Masters {
             None => std::future::pending().await,
         }
         self.link = None;
+    }
+}
+
+impl Endpoints {
+    fn next_but(&mut self, passed_over: &[Address]) -> Option<Address> {
+        let count = self.all.len();
+        let mut in_turn = (1..=count).map(|step| (self.last + step) % count);
+        self.last = in_turn.find(|&number| !passed_over.contains(&self.all[number]))?;
+        Some(self.all[self.last].clone())
     }
 }
 

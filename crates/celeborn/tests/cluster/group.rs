@@ -1,10 +1,12 @@
 //! Three masters: what clients and workers see of them while the lead moves.
 
+use croupier_auth::sealed;
 use croupier_base::settings::Settings;
 use croupier_celeborn::master::Standing;
 use croupier_celeborn::protocol::control::{Content, MASTER, Request};
 use croupier_celeborn::protocol::{Typed, pb};
 use croupier_raft::{CallError, Role};
+use croupier_state::{Batch, Store};
 
 use crate::master::{beat, expired, register, slots};
 use crate::security::{self, log_in, with_cluster_secret, with_key};
@@ -349,4 +351,74 @@ async fn a_removal_that_would_leave_no_majority_is_refused() {
     );
     commands.remove("2").await.unwrap();
     assert_eq!(commands.members().await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_former_leader_does_not_campaign_as_it_starts() {
+    let mut group = Group::start(settings(&[])).await;
+    let leader = group.leader().await;
+    let term = |group: &Group| group.master(leader).master.group().figures().term;
+    let before = term(&group);
+    group.masters = [None, None, None];
+    group.start_one(leader);
+    let request = pb::CheckQuota::default();
+    let reply = group.ask::<pb::CheckQuotaResponse>(leader, &request);
+    assert_eq!(reply.await.unwrap_err(), NO_LEADER);
+    assert_eq!(term(&group), before);
+}
+
+#[tokio::test]
+async fn the_records_of_the_first_release_reach_a_whole_group_with_their_secrets() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut group = Group::listed(with_cluster_secret(
+        directory.path(),
+        "ours",
+        settings(&[AUTH]),
+    ));
+    let store = Store::open(&[group.hosts[2].state()], Default::default()).unwrap();
+    let (name, mut batch) = (b"master/secret/app", Batch::default());
+    batch.put(
+        name,
+        &sealed::seal(store.storage_key(), name, b"secret").unwrap(),
+    );
+    batch.put(b"master/application/app", &[]);
+    batch.put(b"master/shuffle/app-3", &[]);
+    store.commit(batch).await.unwrap();
+    drop(store);
+
+    group.start_all().await;
+    group.masters[2] = None;
+    assert_eq!(group.live_shuffles().await, [3]);
+    log_in(group.hosts[0].port(), "app", "secret")
+        .await
+        .unwrap();
+    let left = croupier_state::Inspection::of(&group.hosts[2].state()).unwrap();
+    assert!(left.records().all(|(key, _)| !key.starts_with(b"master/")));
+}
+
+#[tokio::test]
+async fn a_master_that_is_behind_the_log_s_start_gets_a_snapshot_in_many_parts() {
+    // Long names fill the log's 8 MiB with few records.
+    let (app_id, count) = ("a".repeat(200), 50_000);
+    let slow = ("croupier.master.electionTimeout", "3s");
+    let mut group = Group::start(settings(&[slow])).await;
+    group.make_leader(0).await;
+    group.masters[2] = None;
+    let request = pb::ReviseLostShuffles {
+        app_id,
+        lost_shuffles: (0..count).collect(),
+        ..Default::default()
+    };
+    while (group
+        .ask::<pb::ReviseLostShufflesResponse>(0, &request)
+        .await)
+        .is_err()
+    {}
+    let leader = group.master(0).master.group();
+    eventually("the log is cut", || leader.figures().log_bytes < 1 << 20).await;
+
+    group.start_one(2);
+    group.whole().await;
+    group.make_leader(2).await;
+    assert_eq!(group.live_shuffles().await, Vec::from_iter(0..count));
 }

@@ -1,14 +1,15 @@
 //! State that a release wrote, which every later one has to open whole. Never write it again: a
 //! new format gets a new directory in `tests/stored`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use croupier_celeborn::client::{Connection, Error};
-use croupier_celeborn::protocol::control::{Content, MASTER, Request};
+use croupier_celeborn::protocol::control::{Content, MASTER, MASTER_INTERNAL, Request};
 use croupier_celeborn::protocol::{Typed, pb};
 use croupier_ess::Settings;
 use croupier_ess::client::{Client, MergeId};
 use croupier_ess::protocol::PushCode;
+use croupier_raft::read_records;
 
 use crate::support::{Node, Service};
 
@@ -20,15 +21,18 @@ const MERGE: MergeId = MergeId {
     shuffle_merge_id: 3,
 };
 
+fn stored(state: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/stored")
+        .join(state)
+}
+
 fn node_with(state: &str) -> Node {
-    let (node, stored) = (
-        Node::new(),
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored"),
-    );
+    let node = Node::new();
     let mut copy = node.isolated("cp");
     assert!(
         copy.arg("-R")
-            .arg(stored.join(state))
+            .arg(stored(state))
             .arg("state")
             .status()
             .unwrap()
@@ -97,6 +101,24 @@ async fn version_1_of_a_worker_and_its_master_has_its_identity_and_its_file() {
     let service = Service::start(&mut node.remote("worker"));
     assert_has_its_identity_and_its_file(&service, 19_093).await;
     drop(service);
+    let in_store = |state: &Path| {
+        let stored = croupier_state::Inspection::of(state).unwrap();
+        let keys = stored
+            .records()
+            .map(|(key, _)| String::from_utf8_lossy(key).into_owned());
+        Vec::from_iter(keys.filter(|key| key.starts_with("master/")))
+    };
+    let (before, log) = (
+        in_store(&stored("worker-1")),
+        read_records(&node.path("state")).unwrap(),
+    );
+    assert_eq!(before.len(), 3);
+    assert!(
+        before
+            .iter()
+            .all(|key| log.iter().any(|record| record.key == *key))
+    );
+    assert!(in_store(&node.path("state")).is_empty());
 
     // Its record names no boot, so the file is checked at every start.
     let file = node.path("state/data/croupier-worker/app-0.1798279784568368/0-0-0");
@@ -154,4 +176,29 @@ async fn version_2_of_serve_has_its_executors_its_merge_and_its_deletion() {
             .records()
             .any(|(key, _)| key.starts_with(b"deletion/"))
     );
+}
+
+#[tokio::test]
+async fn version_1_of_a_master_s_log_has_its_shuffle_its_worker_and_its_secret() {
+    let node = node_with("master-1");
+    std::fs::write(node.path("secret"), "of the cluster").unwrap();
+    let mut master = node.remote("master");
+    master.arg("--conf=celeborn.auth.enabled=true");
+    let service = Service::start(master.arg("--conf=croupier.cluster.secretFile=secret"));
+    assert_eq!(service.metric("RegisteredShuffleCount"), 1);
+    assert_eq!(service.metric("WorkerCount"), 1);
+    drop(service);
+
+    let service = Service::start(master.arg("--conf=croupier.cluster.hasStockServers=true"));
+    let internal = Connection::open("127.0.0.1", service.address("master-internal").port());
+    let request = pb::ApplicationMetaRequest {
+        app_id: "app".into(),
+    };
+    let meta: pb::ApplicationMeta = internal
+        .await
+        .unwrap()
+        .ask(MASTER_INTERNAL, &request)
+        .await
+        .unwrap();
+    assert_eq!(meta.secret, "of the fixture");
 }
