@@ -15,7 +15,7 @@ use openraft::raft::{
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use prost::Message;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use crate::error::CallError;
@@ -26,6 +26,7 @@ use crate::types::{Encoded, Snapshot, Types, Vote, in_parts, read, write};
 pub const LONG_PATIENCE: Duration = Duration::from_secs(10);
 /// For other calls. It includes connecting.
 pub const PATIENCE: Duration = Duration::from_secs(2);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const MAX_IDLE_CONNECTIONS: usize = 4;
 const MAX_ADDRESSES: usize = 64;
 
@@ -161,6 +162,20 @@ impl Route {
             .map_err(|error| Unreachable::new(&error))
     }
 
+    async fn wait_for_member(&self) {
+        let is_member = |answer| match answer {
+            Answer::Greeting(greeting) if greeting.id == self.target => Some(()),
+            _ => None,
+        };
+        while (self
+            .call(Call::Hello(pb::Nothing {}), PATIENCE, is_member)
+            .await)
+            .is_err()
+        {
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
     async fn ballot(
         &self,
         kind: fn(pb::Ballot) -> Call,
@@ -233,6 +248,8 @@ impl RaftNetworkV2<Types> for Route {
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let send = async {
+            // After a failure openraft would copy all records again, for as long as it is down.
+            self.wait_for_member().await;
             let (total, mut offset, mut theirs) = (snapshot.snapshot.len(), 0, vote);
             for records in in_parts(snapshot.snapshot) {
                 let end = offset + records.len();

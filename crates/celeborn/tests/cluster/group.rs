@@ -398,7 +398,7 @@ async fn the_records_of_the_first_release_reach_a_whole_group_with_their_secrets
 
 #[tokio::test]
 async fn a_master_that_is_behind_the_log_s_start_gets_a_snapshot_in_many_parts() {
-    // Long names fill the log's 8 MiB with few records.
+    // With long names, these few records take 11 MB of a log that is cut at 8 MiB.
     let (app_id, count) = ("a".repeat(200), 50_000);
     let slow = ("croupier.master.electionTimeout", "3s");
     let mut group = Group::start(settings(&[slow])).await;
@@ -415,7 +415,7 @@ async fn a_master_that_is_behind_the_log_s_start_gets_a_snapshot_in_many_parts()
         .is_err()
     {}
     let leader = group.master(0).master.group();
-    eventually("the log is cut", || leader.figures().log_bytes < 1 << 20).await;
+    eventually("the log is cut", || leader.figures().log_bytes <= 8 << 20).await;
 
     group.start_one(2);
     group.whole().await;
