@@ -35,6 +35,7 @@ impl Shared {
             node: Some(pb::Node::new(self.group(), self.profile.clone())),
             peers: self.peers.clone(),
             leader: match self.term() {
+                Some(_) if !*self.has_looked.borrow() => String::new(),
                 Some(_) => self.profile.raft_address.clone(),
                 None => leader.map_or_else(String::new, |node| node.raft_address().to_owned()),
             },
@@ -77,17 +78,16 @@ impl Shared {
             && (members.get_node(&self.id))
                 .is_some_and(|node| node.profile.as_ref() == Some(&self.profile));
         // A few that lead themselves may be strays, beside the group that most peers are in.
-        if is_settled && 2 * members.voter_ids().count() > self.peers.len() {
+        let is_few = 2 * members.voter_ids().count() <= self.peers.len();
+        if is_settled && !is_few {
             return Ok(None);
         }
         let listed = self.peers.iter().map(|peer| peer.raft_address.as_str());
         let known = members.nodes().filter(|(id, _)| **id != self.id);
         let known = known.map(|(_, node)| node.raft_address());
         let survey = self.survey(listed.chain(known).collect()).await;
-        self.check_cluster(&survey)?;
-        if is_settled {
-            return Ok(None);
-        } else if self.term().is_some() && self.admit(self.greeting()).await.is_ok() {
+        self.check_cluster(&survey, is_few)?;
+        if is_settled || self.term().is_some() && self.admit(self.greeting()).await.is_ok() {
             return Ok(None);
         }
         let greetings = || survey.values().flatten();
@@ -113,14 +113,21 @@ impl Shared {
         Survey::from_iter(join_all(addresses.into_iter().map(ask)).await)
     }
 
-    /// Only a majority of the listed masters shows this one to be the stray.
-    fn check_cluster(&self, survey: &Survey) -> Result<(), Error> {
+    /// This master is the stray if most listed masters are in one other group. Of two small groups
+    /// that list each other, the one that does not serve yet gives way, or else either one.
+    fn check_cluster(&self, survey: &Survey, is_few: bool) -> Result<(), Error> {
         let (own, mut others) = (self.group(), BTreeMap::<_, Vec<_>>::new());
         for Peer { raft_address, .. } in &self.peers {
             if let Some(Ok(greeting)) = survey.get(raft_address)
                 && own != 0
                 && ![0, own].contains(&greeting.group())
             {
+                let lists_us = (greeting.peers.iter())
+                    .any(|peer| peer.raft_address == self.profile.raft_address);
+                let gives_way = !*self.has_looked.borrow() || lists_us && own < greeting.group();
+                if is_few && gives_way && !greeting.leader.is_empty() {
+                    return Err(Error::OtherCluster(raft_address.clone()));
+                }
                 (others.entry(greeting.group()).or_default()).push(raft_address.as_str());
             }
         }

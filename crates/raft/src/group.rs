@@ -17,7 +17,7 @@ use crate::network::{Dialer, Network, PATIENCE};
 use crate::pb::{self, Change, Peer, Profile, Role};
 use crate::service::IncomingSnapshot;
 use crate::storage::{self, Log, LogDirectory, Mirror, Records};
-use crate::types::{Metrics, Types};
+use crate::types::{LeaderId, Metrics, Types};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// Beyond either, entries that the records reflect are dropped from the log.
@@ -84,6 +84,8 @@ pub(crate) struct Shared {
     pub records: Records,
     /// The last leader whose entries or heartbeat this master took, and when.
     pub heard: watch::Sender<Option<(u64, Instant)>>,
+    /// The latest leader that it heard of while it could not write, and so could not follow.
+    pub successor: watch::Sender<Option<LeaderId>>,
     /// It has looked whether its state is of the same cluster as its peers'.
     pub has_looked: watch::Sender<bool>,
     pub failure: watch::Sender<Option<Error>>,
@@ -142,6 +144,7 @@ impl Group {
             mirror,
             records,
             heard: watch::Sender::new(None),
+            successor: watch::Sender::new(None),
             failure: watch::Sender::new(None),
             incoming: Mutex::default(),
             changing: tokio::sync::Mutex::default(),
@@ -202,7 +205,9 @@ impl Group {
     pub fn obstacle(&self) -> Option<&'static str> {
         let metrics = self.0.metrics();
         let mut voters = metrics.committed_membership_config.voter_ids();
-        if self.0.leader(&metrics).is_none() {
+        if self.0.mirror.is_out_of_order() {
+            Some("it cannot write its log")
+        } else if self.0.leader(&metrics).is_none() {
             Some("it is in touch with no leader")
         } else if !voters.any(|id| id == self.0.id) {
             Some("it is catching up with the leader")
@@ -215,7 +220,7 @@ impl Group {
     pub fn figures(&self) -> Figures {
         let metrics = self.0.metrics();
         let leader = self.0.leader(&metrics);
-        let members = match metrics.state.is_leader() {
+        let members = match self.0.term().is_some() {
             true => self.0.roster(&metrics),
             false => Vec::new(),
         };
@@ -287,9 +292,9 @@ impl Shared {
                 let _ = self.raft.trigger().snapshot().await;
                 let _ = self.raft.trigger().purge_log(u64::MAX / 2).await;
             }
-            if self.raft.is_leader() {
+            if self.term().is_some() {
                 if self.mirror.is_out_of_order() {
-                    let _ = self.hand_over("").await;
+                    let _ = timeout(PATIENCE, self.hand_over("")).await;
                 }
                 let _ = timeout(PATIENCE, self.finish_change()).await;
             }

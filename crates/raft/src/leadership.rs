@@ -47,7 +47,15 @@ impl Group {
     /// Resolves when the term is known to be over.
     pub async fn deposed(&self, term: Term) {
         let mut changes = self.0.raft.server_metrics();
-        while self.0.term() == Some(term) && changes.changed().await.is_ok() {}
+        let mut successors = self.0.successor.subscribe();
+        while self.0.term() == Some(term) {
+            tokio::select! {
+                outcome = changes.changed() => if outcome.is_err() {
+                    return;
+                },
+                _ = successors.changed() => {}
+            }
+        }
     }
 
     /// Proves that the term had not ended at the call. Waits while no majority answers.
@@ -108,7 +116,8 @@ impl Shared {
     pub fn term(&self) -> Option<Term> {
         let changes = self.raft.server_metrics();
         let server = changes.borrow_watched();
-        (server.state.is_leader()).then_some(Term(server.vote.leader_id))
+        let (own, successor) = (server.vote.leader_id, *self.successor.borrow());
+        (server.state.is_leader() && Some(own) >= successor).then_some(Term(own))
     }
 
     /// How long a member may be silent and still count as in touch.
@@ -118,7 +127,7 @@ impl Shared {
 
     /// The leader that this master is in touch with, which may be itself.
     pub fn leader(&self, metrics: &Metrics) -> Option<u64> {
-        let (leader, silence) = match metrics.state.is_leader() {
+        let (leader, silence) = match self.term().is_some() {
             true if metrics.membership_config.voter_ids().count() == 1 => return Some(self.id),
             true => (self.id, metrics.last_quorum_acked?.elapsed()),
             false => (self.heard.borrow()).map(|(id, at)| (id, at.elapsed()))?,

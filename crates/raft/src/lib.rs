@@ -12,6 +12,8 @@ mod membership;
 mod network;
 mod service;
 mod storage;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
 mod types;
 
 mod pb {

@@ -158,6 +158,17 @@ impl Shared {
                          one of the two"
                     )));
                 }
+                let before = known.raft_address();
+                if self
+                    .greet(before)
+                    .await
+                    .is_ok_and(|other| other.id == id && other.node.as_ref() == Some(known))
+                {
+                    return Err(Refused(format!(
+                        "its state is a copy of that of the master at {before}, which runs. Give \
+                         it an empty state directory"
+                    )));
+                }
                 self.check_address(id, &node).await?;
                 vec![Change::SetNodes([(id, node)].into())]
             }

@@ -68,6 +68,11 @@ impl Shared {
     pub async fn carry_out(&self, call: Call) -> Result<Answer, CallError> {
         match call {
             Call::Append(append) => self.append(append).await,
+            Call::Vote(_) | Call::PreVote(_) | Call::Snapshot(_) | Call::Transfer(_)
+                if self.mirror.is_out_of_order() =>
+            {
+                Err(out_of_order())
+            }
             Call::Vote(ballot) => self.vote(ballot, false).await,
             Call::PreVote(ballot) => self.vote(ballot, true).await,
             Call::Snapshot(part) => self.take_snapshot_part(part).await,
@@ -96,6 +101,15 @@ impl Shared {
     async fn append(&self, append: pb::Append) -> Result<Answer, CallError> {
         let request = checked(append).ok_or_else(CallError::malformed)?;
         let leader = request.vote.leader_id.node_id;
+        if self.mirror.is_out_of_order() {
+            // openraft may be stuck in a write, and would never learn who leads now.
+            let newest = (*self.successor.borrow()).max(Some(self.metrics().vote.leader_id));
+            if Some(request.vote.leader_id) >= newest {
+                self.successor.send_replace(Some(request.vote.leader_id));
+                self.heard.send_replace(Some((leader, Instant::now())));
+            }
+            return Err(out_of_order());
+        }
         let outcome = self.raft.append_entries(request).await;
         Ok(match outcome.map_err(CallError::unavailable)? {
             Ok(_) => {
@@ -128,6 +142,11 @@ impl Shared {
 
     async fn take_snapshot_part(&self, part: pb::SnapshotPart) -> Result<Answer, CallError> {
         let of = leader_s(part.vote).zip(read::<Applied>(part.applied));
+        let of = of.filter(|(vote, meta)| {
+            let is_behind = |last: LogId| last.leader_id <= vote.leader_id;
+            meta.last_log_id.is_some_and(is_behind)
+                && *meta.last_membership.log_id() <= meta.last_log_id
+        });
         let (vote, meta) = of.clone().ok_or_else(CallError::malformed)?;
         let records = {
             let incoming = &mut *self.incoming.lock();
@@ -156,6 +175,10 @@ impl Shared {
         let response = response.map_err(CallError::unavailable)?;
         Ok(Answer::Vote(response.vote.to_message()))
     }
+}
+
+fn out_of_order() -> CallError {
+    CallError::unavailable("it cannot write its log")
 }
 
 fn leader_s(vote: Option<pb::Vote>) -> Option<Vote> {

@@ -30,6 +30,7 @@ pub use inspection::{Inspection, unmounted_disk};
 pub use keys::read_control_key;
 pub use shared::{Condition, CopyStatus};
 pub use start::{OpenError, Options};
+pub use storage::local::keep_room;
 #[cfg(any(test, feature = "simulation"))]
 pub use storage::simulated;
 pub use store::Store;

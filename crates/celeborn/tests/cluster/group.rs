@@ -225,7 +225,8 @@ async fn a_single_master_grows_to_three_and_each_can_then_lose_its_disk() {
     register(&group.hosts[1].connect().await, 1).await;
     group.place(7).await;
     // The blank two must not take the silent one for blank.
-    (group.start_one(0), group.start_one(2));
+    group.start_one(0);
+    group.start_one(2);
     group.start_one(1);
     group.whole().await;
     for id in 0..3 {
@@ -421,4 +422,27 @@ async fn a_master_that_is_behind_the_log_s_start_gets_a_snapshot_in_many_parts()
     group.whole().await;
     group.make_leader(2).await;
     assert_eq!(group.live_shuffles().await, Vec::from_iter(0..count));
+}
+
+#[tokio::test]
+async fn a_leader_whose_disk_hangs_hands_over_and_points_to_its_successor() {
+    let group = Group::start(settings(&[])).await;
+    group.make_leader(0).await;
+    register(&group.hosts[0].connect().await, 1).await;
+    group.hosts[0].log.hang();
+    group.place(0).await;
+    let first = &group.master(0).master;
+    eventually("it gives up the lead", || first.own_overview().is_none()).await;
+    let successor = format!("{HOST}:{}", group.hosts[group.leader().await].port());
+    let request = pb::CheckQuota::default();
+    assert_eq!(
+        group.ask::<pb::CheckQuotaResponse>(0, &request).await,
+        Err(successor)
+    );
+    assert_eq!(first.group().obstacle(), Some("it cannot write its log"));
+
+    group.hosts[0].log.resume();
+    group.whole().await;
+    group.make_leader(0).await;
+    assert_eq!(group.live_shuffles().await, [0]);
 }

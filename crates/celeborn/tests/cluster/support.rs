@@ -14,7 +14,7 @@ use croupier_celeborn::protocol::control::{Content, MASTER, Request};
 use croupier_celeborn::protocol::{Header, Location, Prefix, Typed, WorkerId, pb};
 use croupier_celeborn::security::Security;
 use croupier_net::{Closed, Link, Options, Server};
-use croupier_raft::LocalDirectory;
+use croupier_raft::testing::HangingDirectory;
 use croupier_state::Store;
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
@@ -59,12 +59,15 @@ pub async fn soon<T>(future: impl Future<Output = T>) -> T {
 pub struct Machine {
     directory: TempDir,
     listeners: [TcpListener; 5],
+    pub log: Arc<HangingDirectory>,
 }
 
 impl Machine {
     pub fn new() -> Self {
+        let directory = tempfile::tempdir().unwrap();
         Self {
-            directory: tempfile::tempdir().unwrap(),
+            log: HangingDirectory::new(directory.path().join("state")).into(),
+            directory,
             listeners: std::array::from_fn(|_| TcpListener::bind((HOST, 0)).unwrap()),
         }
     }
@@ -110,7 +113,7 @@ impl Machine {
         let (store, security) = (self.store(), Security::for_master(settings).unwrap());
         let setup = Setup {
             store: store.clone(),
-            directories: vec![Arc::new(LocalDirectory::new(self.state(), false))],
+            directories: vec![self.log.clone()],
             port: self.port(),
             internal_port: match security.has_internal_ports() {
                 true => self.internal_port(),

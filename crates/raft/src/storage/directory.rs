@@ -2,13 +2,16 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use redb::StorageBackend;
-use redb::backends::FileBackend;
+use croupier_state::{keep_room, unmounted_disk};
+use redb::{BackendError, StorageBackend};
 use tokio::sync::oneshot;
+
+/// Allocated after a file's end, so that it can grow on a disk that others have filled.
+const ROOM_BYTES: u64 = 8 << 20;
 
 /// A directory that holds one copy of the log. Files are touched only inside [`run`](Self::run).
 pub trait LogDirectory: Send + Sync {
@@ -59,7 +62,7 @@ impl LocalDirectory {
             .create_new(is_new)
             .mode(0o600);
         let file = options.open(self.path.join(name))?;
-        Ok(Box::new(FileBackend::new(file)))
+        Ok(Box::new(LocalFile(file)))
     }
 }
 
@@ -78,7 +81,7 @@ impl LogDirectory for LocalDirectory {
 
     fn create(&self, name: &str) -> io::Result<Box<dyn StorageBackend>> {
         if self.heeds_mounts
-            && let Some(mount) = croupier_state::unmounted_disk(&self.path)
+            && let Some(mount) = unmounted_disk(&self.path)
         {
             let problem = format!("{} is not mounted", mount.display());
             return Err(io::Error::other(problem));
@@ -92,5 +95,35 @@ impl LogDirectory for LocalDirectory {
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         fs::rename(self.path.join(from), self.path.join(to))?;
         File::open(&self.path)?.sync_all()
+    }
+}
+
+#[derive(Debug)]
+struct LocalFile(File);
+
+impl StorageBackend for LocalFile {
+    fn len(&self) -> Result<u64, BackendError> {
+        Ok(self.0.metadata()?.len())
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        Ok(self.0.read_exact_at(out, offset)?)
+    }
+
+    fn set_len(&self, len: u64) -> Result<(), BackendError> {
+        // Before, so that it grows into blocks that it has, and after, since a cut frees the rest.
+        // Without the room it still works for as long as the disk has any.
+        let _ = keep_room(&self.0, ROOM_BYTES);
+        self.0.set_len(len)?;
+        let _ = keep_room(&self.0, ROOM_BYTES);
+        Ok(())
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        Ok(self.0.sync_data()?)
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        Ok(self.0.write_all_at(data, offset)?)
     }
 }

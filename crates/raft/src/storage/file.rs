@@ -4,6 +4,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use prost::Message;
+use redb::backends::InMemoryBackend;
 use redb::{Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
 
 use super::directory::LogDirectory;
@@ -33,7 +34,9 @@ impl LogFile {
     }
 
     pub fn read_from(backend: Box<dyn StorageBackend>) -> io::Result<(Header, Image)> {
-        // redb can panic over a damaged file.
+        // redb writes to a file as it opens it, which a full disk would make look like damage.
+        let backend = copy_of(&*backend).map_err(io::Error::other)?;
+        // It can also panic over a damaged one.
         let scanned = catch_unwind(AssertUnwindSafe(|| Self::scan(backend)));
         let scanned = scanned.map_err(|_| io::Error::other("its structure is broken"))?;
         let mut image = scanned.map_err(io::Error::other)?;
@@ -41,11 +44,11 @@ impl LogFile {
         Ok((Header::decode(&*header)?, image))
     }
 
-    fn scan(backend: Box<dyn StorageBackend>) -> Result<Image, redb::Error> {
+    fn scan(backend: InMemoryBackend) -> Result<Image, redb::Error> {
         let mut builder = Database::builder();
         builder.set_cache_size(CACHE_BYTES);
         builder.set_check_integrity_on_open(true);
-        let database = builder.create_with_backend(Backend(backend))?;
+        let database = builder.create_with_backend(backend)?;
         let mut image = Image::new();
         for pair in database.begin_read()?.open_table(TABLE)?.iter()? {
             let (key, value) = pair?;
@@ -99,6 +102,18 @@ impl LogFile {
         drop(table);
         Ok(transaction.commit()?)
     }
+}
+
+fn copy_of(file: &dyn StorageBackend) -> Result<InMemoryBackend, redb::BackendError> {
+    const STEP: u64 = 1 << 20;
+    let (len, copy) = (file.len()?, InMemoryBackend::new());
+    copy.set_len(len)?;
+    for offset in (0..len).step_by(STEP as usize) {
+        let mut piece = vec![0; STEP.min(len - offset) as usize];
+        file.read(offset, &mut piece)?;
+        copy.write(offset, &piece)?;
+    }
+    Ok(copy)
 }
 
 /// redb takes no boxed backend.

@@ -15,7 +15,7 @@ use super::directory::{LogDirectory, on};
 use super::file::{LogFile, Writes};
 use super::keys::{Bytes, Image};
 
-/// A copy that takes longer is not waited for, if another has the change.
+/// A single master does not wait longer for a copy, if another has the change.
 const COPY_PATIENCE: Duration = Duration::from_millis(250);
 /// After this long a single master goes on from memory. Refusing would fail jobs for certain, and
 /// going on only if the process ends too.
@@ -69,6 +69,8 @@ struct Copy {
 struct Backlog {
     urgent: BTreeSet<Bytes>,
     deferred: BTreeSet<Bytes>,
+    /// Values are read when a job begins, so it takes all that is deferred by then, or none.
+    is_checkpoint: bool,
 }
 
 impl Mirror {
@@ -113,13 +115,13 @@ impl Mirror {
     pub fn write(&self, writes: Writes, urgency: Urgency) {
         let state = &mut *self.0.state.lock();
         for copy in &mut state.copies {
-            if let Some(Backlog { urgent, deferred }) = &mut copy.backlog {
+            if let Some(backlog) = &mut copy.backlog {
                 let keys = writes.iter().map(|(key, _)| key.clone());
                 match urgency {
-                    Urgency::Now => urgent.extend(keys),
-                    Urgency::Deferred => deferred.extend(keys),
-                    Urgency::Checkpoint => urgent.extend(keys.chain(std::mem::take(deferred))),
+                    Urgency::Deferred => backlog.deferred.extend(keys),
+                    _ => backlog.urgent.extend(keys),
                 }
+                backlog.is_checkpoint |= urgency == Urgency::Checkpoint;
             }
             copy.backlog
                 .take_if(|backlog| backlog.urgent.len() > MAX_BACKLOG);
@@ -161,9 +163,10 @@ impl Mirror {
         self.0.state.lock().is_alone = is_alone;
     }
 
-    /// Whether no copy takes writes.
+    /// Whether this is a member of a group that cannot acknowledge anything now.
     pub fn is_out_of_order(&self) -> bool {
-        self.0.state.lock().is_out_of_order()
+        let state = self.0.state.lock();
+        !state.is_alone && state.copies.iter().any(|copy| copy.is_out(DISK_PATIENCE))
     }
 
     /// What is wrong with each copy that takes no writes.
@@ -203,7 +206,11 @@ impl Mirror {
                 let _ = changes.changed().await;
             }
             if is_closing {
-                let _ = on(&directory, move |_| Ok(drop(file))).await;
+                let close = move |_: &dyn LogDirectory| {
+                    drop(file);
+                    Ok(())
+                };
+                let _ = on(&directory, close).await;
                 return;
             } else if file.is_none() {
                 sleep(RETRY_PAUSE).await;
@@ -242,6 +249,12 @@ impl State {
         let is_whole = copy.backlog.is_none();
         let keys = match &mut copy.backlog {
             Some(_) if copy.written == self.generation => return None,
+            Some(backlog) if backlog.is_checkpoint => {
+                let Backlog {
+                    urgent, deferred, ..
+                } = std::mem::take(backlog);
+                urgent.into_iter().chain(deferred).collect()
+            }
             Some(backlog) => std::mem::take(&mut backlog.urgent),
             None => image.keys().cloned().collect(),
         };
@@ -255,16 +268,16 @@ impl State {
         self.copies.iter().any(|copy| copy.written >= generation)
     }
 
-    fn is_out_of_order(&self) -> bool {
-        self.copies.iter().all(|copy| copy.is_out(DISK_PATIENCE))
-    }
-
-    /// Every working copy must have it, so that the loss of one takes back no promise.
+    /// A member waits for every copy: a start from one that had fallen behind would take back
+    /// votes and entries that other masters rely on.
     fn is_acknowledged(&self, generation: u64) -> bool {
-        let is_done = |copy: &Copy| copy.written >= generation || copy.is_out(COPY_PATIENCE);
-        match self.is_written(generation) {
-            true => self.copies.iter().all(is_done),
-            false => self.is_alone && self.is_out_of_order(),
+        let all_have_it_or = |is_excused: &dyn Fn(&Copy) -> bool| {
+            (self.copies.iter()).all(|copy| copy.written >= generation || is_excused(copy))
+        };
+        match (self.is_alone, self.is_written(generation)) {
+            (false, _) => all_have_it_or(&|_| false),
+            (true, true) => all_have_it_or(&|copy| copy.is_out(COPY_PATIENCE)),
+            (true, false) => all_have_it_or(&|copy| copy.is_out(DISK_PATIENCE)),
         }
     }
 }

@@ -9,8 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use openraft::EntryPayload;
 use prost::Message;
-use redb::StorageBackend;
-use redb::backends::InMemoryBackend;
+use redb::backends::FileBackend;
 use tokio::time::{Instant, timeout_at};
 use tracing::warn;
 
@@ -167,13 +166,8 @@ impl Stored {
 /// The records of a state directory, with the changes that may not be committed yet. It blocks,
 /// and changes no file.
 pub fn read_records(directory: &Path) -> io::Result<Vec<Change>> {
-    let content = std::fs::read(directory.join(FILE_NAME))?;
-    // redb repairs a file that was not closed, so it gets a copy.
-    let copy = InMemoryBackend::new();
-    copy.set_len(content.len() as u64)
-        .map_err(io::Error::other)?;
-    copy.write(0, &content).map_err(io::Error::other)?;
-    let (header, image) = LogFile::read_from(Box::new(copy))?;
+    let file = FileBackend::new(std::fs::File::open(directory.join(FILE_NAME))?);
+    let (header, image) = LogFile::read_from(Box::new(file))?;
     let generation = header.generation;
     Ok(Stored { image, generation }.records())
 }

@@ -1,79 +1,48 @@
-use std::io;
-use std::path::Path;
 use std::sync::Arc;
 
 use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
-use parking_lot::Mutex;
-use redb::StorageBackend;
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 
 use super::keys::Bytes;
 use super::mirror::Urgency;
-use super::{FILE_NAME, LocalDirectory, Log, LogDirectory, Mirror, Records, load};
+use super::{FILE_NAME, Log, LogDirectory, Mirror, Records, load};
 use crate::Error;
+use crate::testing::HangingDirectory;
 use crate::types::Types;
 
-type Job = Box<dyn FnOnce() + Send>;
-
-/// A directory that can hang.
 struct Disk {
-    local: LocalDirectory,
-    held: Mutex<Option<Vec<Job>>>,
+    directory: Arc<HangingDirectory>,
     _root: TempDir,
 }
 
 impl Disk {
-    fn new() -> Arc<Self> {
+    fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
-        Arc::new(Self {
-            local: LocalDirectory::new(root.path().to_owned(), false),
-            held: Mutex::default(),
+        Self {
+            directory: HangingDirectory::new(root.path().to_owned()).into(),
             _root: root,
-        })
-    }
-
-    fn hang(&self) {
-        *self.held.lock() = Some(Vec::new());
-    }
-
-    fn resume(&self) {
-        let jobs = self.held.lock().take().unwrap();
-        jobs.into_iter().for_each(|job| self.local.run(job));
-    }
-}
-
-impl LogDirectory for Disk {
-    fn path(&self) -> &Path {
-        self.local.path()
-    }
-
-    fn run(&self, job: Job) {
-        match &mut *self.held.lock() {
-            Some(held) => held.push(job),
-            None => self.local.run(job),
         }
     }
+}
 
-    fn open(&self, name: &str) -> io::Result<Box<dyn StorageBackend>> {
-        self.local.open(name)
-    }
+impl std::ops::Deref for Disk {
+    type Target = HangingDirectory;
 
-    fn create(&self, name: &str) -> io::Result<Box<dyn StorageBackend>> {
-        self.local.create(name)
-    }
-
-    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        self.local.rename(from, to)
+    fn deref(&self) -> &HangingDirectory {
+        &self.directory
     }
 }
 
-fn directories(disks: &[&Arc<Disk>]) -> Vec<Arc<dyn LogDirectory>> {
-    disks.iter().map(|&disk| disk.clone() as _).collect()
+fn directories(disks: &[&Disk]) -> Vec<Arc<dyn LogDirectory>> {
+    disks
+        .iter()
+        .map(|disk| disk.directory.clone() as _)
+        .collect()
 }
 
-async fn start(disks: &[&Arc<Disk>]) -> (Mirror, JoinSet<()>) {
+async fn start(disks: &[&Disk]) -> (Mirror, JoinSet<()>) {
     let stored = load(&directories(disks), false).await.unwrap();
     let (mirror, tasks) = Mirror::start(stored.image, stored.generation, &directories(disks));
     mirror.flush().await.unwrap();
@@ -95,10 +64,11 @@ async fn holds(disk: &Disk, key: &str) -> bool {
 
 struct OnDisk;
 
-impl StoreBuilder<Types, Log, Records, JoinSet<()>> for OnDisk {
-    async fn build(&self) -> Result<(JoinSet<()>, Log, Records), StorageError<Types>> {
-        let (mirror, tasks) = start(&[&Disk::new()]).await;
-        Ok((tasks, Log(mirror.clone()), Records(mirror)))
+impl StoreBuilder<Types, Log, Records, (JoinSet<()>, Disk)> for OnDisk {
+    async fn build(&self) -> Result<((JoinSet<()>, Disk), Log, Records), StorageError<Types>> {
+        let disk = Disk::new();
+        let (mirror, tasks) = start(&[&disk]).await;
+        Ok(((tasks, disk), Log(mirror.clone()), Records(mirror)))
     }
 }
 
@@ -121,16 +91,18 @@ async fn what_is_deferred_reaches_the_file_with_the_next_checkpoint() {
 }
 
 #[tokio::test]
-async fn a_hung_copy_holds_nothing_up_and_the_most_recent_one_counts() {
+async fn a_hung_copy_holds_no_single_master_up_and_the_most_recent_one_counts() {
     let (hung, good) = (Disk::new(), Disk::new());
     let (mirror, tasks) = start(&[&hung, &good]).await;
+    mirror.set_alone(true);
     hung.hang();
     put(&mirror, "late", Urgency::Now);
     mirror.flush().await.unwrap();
     drop(tasks);
-    hung.held.lock().take();
-    assert!(!holds(&hung, "late").await);
-    for disks in [[&hung, &good], [&good, &hung]] {
+    let stale = Disk::new();
+    std::fs::copy(hung.path().join(FILE_NAME), stale.path().join(FILE_NAME)).unwrap();
+    assert!(!holds(&stale, "late").await);
+    for disks in [[&stale, &good], [&good, &stale]] {
         let stored = load(&directories(&disks), false).await.unwrap();
         assert!(stored.image.contains_key(&b"late"[..]));
     }
@@ -189,4 +161,33 @@ async fn damage_anywhere_is_either_harmless_or_named_and_never_loses_a_write() {
     let stored = load(&directories(&[&broken, &disk]), false).await.unwrap();
     assert_eq!(stored.image, expected);
     assert!(broken.path().join("raft.redb.damaged").exists());
+}
+
+#[tokio::test]
+async fn a_checkpoint_that_waits_for_the_disk_takes_what_is_deferred_meanwhile() {
+    let disk = Disk::new();
+    let (mirror, _tasks) = start(&[&disk]).await;
+    put(&mirror, "applied", Urgency::Deferred);
+    put(&mirror, "purged", Urgency::Checkpoint);
+    // The file gets this later value of `applied`, so it needs the record too.
+    put(&mirror, "record", Urgency::Deferred);
+    put(&mirror, "applied", Urgency::Deferred);
+    mirror.flush().await.unwrap();
+    assert!(holds(&disk, "record").await);
+}
+
+#[tokio::test]
+async fn a_member_promises_nothing_that_one_of_its_copies_lacks() {
+    let (hung, good) = (Disk::new(), Disk::new());
+    let (mirror, _tasks) = start(&[&hung, &good]).await;
+    hung.hang();
+    put(&mirror, "vote", Urgency::Now);
+    let (done, mut flushed) = tokio::sync::oneshot::channel();
+    mirror.after_flush(move || done.send(()).unwrap());
+    while !mirror.is_out_of_order() {
+        tokio::task::yield_now().await;
+    }
+    assert!(holds(&good, "vote").await && flushed.try_recv().is_err());
+    hung.resume();
+    flushed.await.unwrap();
 }

@@ -178,24 +178,29 @@ impl File for fs::File {
     }
 
     fn keep_room(&self, bytes: u64) -> io::Result<()> {
-        let metadata = self.metadata()?;
-        let kept = (metadata.blocks() * 512).saturating_sub(metadata.len());
-        if kept >= bytes / 2 {
-            return Ok(());
-        }
-        // Never more than it leaves: the directory's other files need room too.
-        let space = rustix::fs::fstatvfs(self)?;
-        let free = space.f_bavail.saturating_mul(space.f_frsize);
-        let wanted = bytes.min(kept.saturating_add(free) / 2);
-        if wanted > kept {
-            #[cfg(target_os = "linux")]
-            rustix::fs::fallocate(
-                self,
-                rustix::fs::FallocateFlags::KEEP_SIZE,
-                metadata.len(),
-                wanted,
-            )?;
-        }
-        Ok(())
+        keep_room(self, bytes)
     }
+}
+
+/// Has up to `bytes` allocated after the end of a file, without changing its size.
+pub fn keep_room(file: &std::fs::File, bytes: u64) -> io::Result<()> {
+    let metadata = file.metadata()?;
+    let kept = (metadata.blocks() * 512).saturating_sub(metadata.len());
+    if kept >= bytes / 2 {
+        return Ok(());
+    }
+    // Never more than it leaves: the directory's other files need room too.
+    let space = rustix::fs::fstatvfs(file)?;
+    let free = space.f_bavail.saturating_mul(space.f_frsize);
+    let wanted = bytes.min(kept.saturating_add(free) / 2);
+    if wanted > kept {
+        #[cfg(target_os = "linux")]
+        rustix::fs::fallocate(
+            file,
+            rustix::fs::FallocateFlags::KEEP_SIZE,
+            metadata.len(),
+            wanted,
+        )?;
+    }
+    Ok(())
 }

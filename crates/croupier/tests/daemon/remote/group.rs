@@ -287,3 +287,40 @@ fn a_single_master_keeps_its_shuffles_when_either_state_directory_is_lost() {
         master.stop();
     }
 }
+
+#[test]
+fn of_two_masters_with_state_of_their_own_the_later_one_stops() {
+    let (a, b) = (Host::new(), Host::new());
+    [&a, &b]
+        .into_iter()
+        .for_each(|host| host.node.start_master(0).stop());
+    let _first = a.start(&[&a, &b]);
+    a.node.sees(&[]);
+    assert_stops(
+        Process::spawn(&mut b.command(&[&a, &b])),
+        "belongs to another cluster",
+    );
+    a.becomes_ready();
+}
+
+#[test]
+fn a_copy_of_a_running_master_s_state_does_not_take_its_place() {
+    let (a, b, c, clone) = (Host::new(), Host::new(), Host::new(), Host::new());
+    let [_first, _second, third] = start_group([&a, &b, &c]);
+    third.stop();
+    std::fs::create_dir(clone.node.path("state")).unwrap();
+    let log = "state/raft.redb";
+    std::fs::copy(c.node.path(log), clone.node.path(log)).unwrap();
+    let third = c.start(&[&a, &b, &c]);
+    c.becomes_ready();
+    assert_stops(
+        Process::spawn(&mut clone.command(&[&a, &b, &clone])),
+        "is a copy",
+    );
+
+    // With the original gone, it is a move.
+    third.stop();
+    let _moved = clone.start(&[&a, &b, &clone]);
+    clone.becomes_ready();
+    assert!(a.roles().iter().all(|(name, _)| *name != c.address));
+}
