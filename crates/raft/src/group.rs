@@ -185,8 +185,7 @@ impl Group {
         self.0.records.get(key)
     }
 
-    /// Visits the committed records under `prefix`, with the rest of their keys. `visit` must not
-    /// use the group.
+    /// Visits the committed records under `prefix`, with the rest of their keys.
     pub fn scan(&self, prefix: &str, visit: impl FnMut(&str, &[u8])) {
         self.0.records.scan(prefix, visit);
     }

@@ -20,7 +20,8 @@ use tracing::{info, warn};
 
 use crate::error::CallError;
 use crate::pb::{self, reply::Answer, request::Call};
-use crate::types::{Encoded, Snapshot, Types, Vote, in_parts, read, write};
+use crate::storage::{RecordSet, Snapshot};
+use crate::types::{Encoded, Types, Vote, in_parts, read, write};
 
 /// For a call that carries data, or waits for the peer's disk.
 pub const LONG_PATIENCE: Duration = Duration::from_secs(10);
@@ -199,7 +200,7 @@ impl Route {
 }
 
 impl RaftNetworkV2<Types> for Route {
-    type SnapshotData = Vec<pb::Change>;
+    type SnapshotData = RecordSet;
 
     async fn append_entries(
         &mut self,
@@ -251,7 +252,7 @@ impl RaftNetworkV2<Types> for Route {
             // After a failure openraft would copy all records again, for as long as it is down.
             self.wait_for_member().await;
             let (total, mut offset, mut theirs) = (snapshot.snapshot.len(), 0, vote);
-            for records in in_parts(snapshot.snapshot) {
+            for records in in_parts(snapshot.snapshot.into_changes()) {
                 let end = offset + records.len();
                 let part = pb::SnapshotPart {
                     vote: Some(vote.to_message()),

@@ -7,7 +7,8 @@ use tokio::time::Instant;
 use crate::error::{CallError, Error};
 use crate::group::{Group, Shared};
 use crate::pb::{self, reply::Answer, request::Call};
-use crate::types::{Applied, Encoded, Entry, LogId, Snapshot, Types, Vote, read, write};
+use crate::storage::{RecordSet, Snapshot};
+use crate::types::{Applied, Encoded, Entry, LogId, Types, Vote, read, write};
 
 /// Well above what the master's own limits allow its records.
 const MAX_SNAPSHOT_BYTES: usize = 1 << 30;
@@ -17,7 +18,7 @@ pub const DONE: Answer = Answer::Done(pb::Nothing {});
 #[derive(Default)]
 pub struct IncomingSnapshot {
     of: Option<(Vote, Applied)>,
-    records: Vec<pb::Change>,
+    records: RecordSet,
     bytes: usize,
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use openraft::EntryPayload;
-use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
+use openraft::type_config::alias::StoredMembershipOf;
 
 use crate::pb::{self, entry::Payload};
 
@@ -16,7 +16,6 @@ pub type LogId = openraft::LogId<LeaderId>;
 pub type Vote = openraft::Vote<LeaderId>;
 pub type Membership = openraft::Membership<u64, pb::Node>;
 pub type Applied = openraft::SnapshotMeta<LeaderId, Membership>;
-pub type Snapshot = SnapshotOf<Types, Vec<pb::Change>>;
 pub type Metrics = openraft::RaftMetrics<Types>;
 
 /// A value that has a protobuf form.
@@ -204,16 +203,18 @@ impl fmt::Display for pb::Changes {
 pub const PART_BYTES: usize = 256 << 10;
 
 /// Splits changes into parts that each fit a message. There is at least one.
-pub fn in_parts(changes: Vec<pb::Change>) -> Vec<Vec<pb::Change>> {
-    let (mut parts, mut part, mut bytes) = (Vec::new(), Vec::new(), 0);
-    for change in changes {
-        if bytes >= PART_BYTES {
-            parts.push(std::mem::take(&mut part));
-            bytes = 0;
+pub fn in_parts(
+    changes: impl IntoIterator<Item = pb::Change>,
+) -> impl Iterator<Item = Vec<pb::Change>> {
+    let (mut changes, mut is_first) = (changes.into_iter(), true);
+    std::iter::from_fn(move || {
+        let (mut part, mut bytes) = (Vec::new(), 0);
+        while bytes < PART_BYTES
+            && let Some(change) = changes.next()
+        {
+            bytes += change.bytes();
+            part.push(change);
         }
-        bytes += change.bytes();
-        part.push(change);
-    }
-    parts.push(part);
-    parts
+        (std::mem::take(&mut is_first) || !part.is_empty()).then_some(part)
+    })
 }

@@ -170,6 +170,7 @@ impl Master {
     }
 
     /// Takes part in its group, and leads when elected. Resolves if this master has to stop.
+    /// It waits for locks that requests hold, so give it another thread than that of the start.
     pub async fn run(self) -> croupier_raft::Error {
         tokio::select! {
             error = self.0.group.run() => error,

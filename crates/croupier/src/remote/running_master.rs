@@ -91,13 +91,14 @@ pub struct RunningMaster {
     task: JoinHandle<croupier_raft::Error>,
     /// Raft has a thread to itself, so that nothing else can make it miss a heartbeat.
     runtime: Runtime,
+    /// Runs what may wait for the cluster's lock, or read all records.
+    upkeep: Runtime,
 }
 
 impl RunningMaster {
     /// A single master leads when this returns.
     pub fn start(settings: &Settings, setup: Setup, sockets: Sockets) -> Result<Self, StartError> {
-        let mut builder = Builder::new_multi_thread();
-        let runtime = (builder.worker_threads(1).thread_name("raft").enable_all()).build()?;
+        let (runtime, upkeep) = (thread("raft")?, thread("master")?);
         let master = match runtime.block_on(Master::start(settings, setup)) {
             Ok(master) => master,
             Err(error) => {
@@ -106,7 +107,7 @@ impl RunningMaster {
                 return Err(error.into());
             }
         };
-        let task = runtime.spawn(master.clone().run());
+        let task = upkeep.spawn(master.clone().run());
         if sockets.raft.is_none() {
             let leads = async { tokio::time::timeout(LEAD_PATIENCE, master.leads()).await };
             let _ = runtime.block_on(leads);
@@ -122,6 +123,7 @@ impl RunningMaster {
             master,
             task,
             runtime,
+            upkeep,
         })
     }
 
@@ -141,6 +143,15 @@ impl RunningMaster {
         self.task.abort();
         drop(self.raft_server);
         self.runtime.block_on(group.stop());
+        self.upkeep.shutdown_background();
         self.runtime.shutdown_background();
     }
+}
+
+fn thread(name: &str) -> io::Result<Runtime> {
+    (Builder::new_multi_thread()
+        .worker_threads(1)
+        .thread_name(name))
+    .enable_all()
+    .build()
 }

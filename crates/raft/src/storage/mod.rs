@@ -14,6 +14,6 @@ pub use directory::{LocalDirectory, LogDirectory};
 pub use file::FILE_NAME;
 pub(crate) use log::Log;
 pub(crate) use mirror::Mirror;
-pub(crate) use records::Records;
+pub(crate) use records::{RecordSet, Records, Snapshot};
 pub(crate) use start::load;
 pub use start::read_records;

@@ -1,16 +1,21 @@
 //! The state machine: the records that the committed entries add up to.
 
 use std::io;
+use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
-use openraft::type_config::alias::StoredMembershipOf;
+use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 
 use super::keys::{self, APPLIED, Bytes, Image, RECORD};
 use super::mirror::{Mirror, Urgency};
 use crate::pb::Change;
-use crate::types::{Applied, Encoded, LogId, Snapshot, Types};
+use crate::types::{Applied, Encoded, LogId, Types};
+
+pub type Snapshot = SnapshotOf<Types, RecordSet>;
+
+const SCAN_STEP: usize = 1024;
 
 #[derive(Clone)]
 pub struct Records(pub Mirror);
@@ -20,9 +25,23 @@ impl Records {
         (self.0).read(|image| image.get(&keys::record(key)).map(|value| value.to_vec()))
     }
 
-    /// Visits each record under `prefix`, with the rest of its key. `visit` must not use them.
-    pub fn scan(&self, prefix: &str, visit: impl FnMut(&str, &[u8])) {
-        self.0.read(|image| scan(image, prefix, visit));
+    /// Visits each record under `prefix`, with the rest of its key. Raft goes on meanwhile, so a
+    /// record that changes is seen in either form.
+    pub fn scan(&self, prefix: &str, mut visit: impl FnMut(&str, &[u8])) {
+        let prefix = keys::record(prefix);
+        let mut start = Included(prefix.clone());
+        loop {
+            let step: Vec<_> = self.0.read(|image| {
+                let rest = image.range((start, Unbounded));
+                let rest = rest.take_while(|(key, _)| key.starts_with(&prefix));
+                rest.take(SCAN_STEP).map(shared).collect()
+            });
+            for (key, value) in &step {
+                visit(&String::from_utf8_lossy(&key[prefix.len()..]), value);
+            }
+            let Some((last, _)) = step.last() else { return };
+            start = Excluded(last.clone());
+        }
     }
 
     fn applied(&self) -> Applied {
@@ -32,25 +51,40 @@ impl Records {
     fn snapshot(&self) -> Snapshot {
         self.0.read(|image| Snapshot {
             meta: keys::get(image, APPLIED).unwrap_or_default(),
-            snapshot: all(image),
+            snapshot: RecordSet::of(image),
         })
     }
 }
 
-fn scan(image: &Image, prefix: &str, mut visit: impl FnMut(&str, &[u8])) {
-    let prefix = keys::record(prefix);
-    for (key, value) in keys::under(image, &prefix) {
-        visit(&String::from_utf8_lossy(&key[prefix.len()..]), value);
-    }
+fn shared((key, value): (&Bytes, &Bytes)) -> (Bytes, Bytes) {
+    (key.clone(), value.clone())
 }
 
-pub(super) fn all(image: &Image) -> Vec<Change> {
-    let mut records = Vec::new();
-    scan(image, "", |key, value| {
-        let (key, value) = (key.to_owned(), Some(value.to_vec()));
-        records.push(Change { key, value });
-    });
-    records
+/// All records at one moment. It shares their bytes, since it is made on Raft's thread.
+#[derive(Clone, Debug, Default)]
+pub struct RecordSet(Vec<(Bytes, Bytes)>);
+
+impl RecordSet {
+    pub(super) fn of(image: &Image) -> Self {
+        Self(keys::under(image, RECORD).map(shared).collect())
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn extend(&mut self, records: Vec<Change>) {
+        let writes = records.into_iter().map(write_of);
+        self.0
+            .extend(writes.filter_map(|(key, value)| Some((key, value?))));
+    }
+
+    pub fn into_changes(self) -> impl Iterator<Item = Change> {
+        self.0.into_iter().map(|(key, value)| Change {
+            key: String::from_utf8_lossy(&key[RECORD.len()..]).into_owned(),
+            value: Some(value.to_vec()),
+        })
+    }
 }
 
 pub(super) fn write_of(change: Change) -> (Bytes, Option<Bytes>) {
@@ -58,7 +92,7 @@ pub(super) fn write_of(change: Change) -> (Bytes, Option<Bytes>) {
 }
 
 impl RaftStateMachine<Types> for Records {
-    type SnapshotData = Vec<Change>;
+    type SnapshotData = RecordSet;
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
@@ -95,11 +129,11 @@ impl RaftStateMachine<Types> for Records {
         self.clone()
     }
 
-    async fn install_snapshot(&mut self, meta: &Applied, records: Vec<Change>) -> io::Result<()> {
+    async fn install_snapshot(&mut self, meta: &Applied, records: RecordSet) -> io::Result<()> {
         let removal = |(key, _): (&Bytes, &Bytes)| (key.clone(), None);
         let mut writes: Vec<_> =
             (self.0).read(|image| keys::under(image, RECORD).map(removal).collect());
-        writes.extend(records.into_iter().map(write_of));
+        writes.extend(records.0.into_iter().map(|(key, value)| (key, Some(value))));
         writes.push((APPLIED.into(), Some(meta.to_bytes().into())));
         self.0.write(writes, Urgency::Checkpoint);
         self.0.flush().await
@@ -112,7 +146,7 @@ impl RaftStateMachine<Types> for Records {
 }
 
 impl RaftSnapshotBuilder<Types> for Records {
-    type SnapshotData = Vec<Change>;
+    type SnapshotData = RecordSet;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         Ok(self.snapshot())

@@ -118,7 +118,7 @@ impl Stored {
                 };
             }
         }
-        records::all(&image)
+        records::RecordSet::of(&image).into_changes().collect()
     }
 
     /// Becomes the only member of a new group, as if it had led that and purged its log.
