@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, mem};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use crate::process::{Process, Signal, run_tool};
@@ -215,7 +215,8 @@ pub(crate) fn await_listeners(process: &mut Process) -> Result<HashMap<String, S
         .collect()
 }
 
-pub(crate) fn read_metric(http: SocketAddr, name: &str) -> Result<u64> {
+/// The count of a counter or timer, or the value of a gauge, of the daemon that serves `http`.
+pub fn read_metric(http: SocketAddr, name: &str) -> Result<u64> {
     let metrics = get_json(&format!("http://{http}/metrics/json"))?;
     let total = total(&metrics[name]).with_context(|| format!("there is no metric {name}"))?;
     Ok(total as u64)
@@ -225,6 +226,17 @@ pub(crate) fn read_metric(http: SocketAddr, name: &str) -> Result<u64> {
 fn total(metric: &Value) -> Option<f64> {
     let own = metric["count"].as_f64().or(metric["value"].as_f64());
     own.or_else(|| metric.as_object()?.values().map(total).sum())
+}
+
+/// Sends a JSON document to a server on this machine, and returns the reply.
+pub fn post_json(url: &str, document: &Value) -> Result<Value> {
+    let request = ureq::post(url).content_type("application/json").config();
+    let request = request.proxy(None).timeout_global(Some(HTTP_TIMEOUT));
+    let response = (request.http_status_as_error(false).build()).send(document.to_string());
+    let mut response = response.with_context(|| format!("cannot post to {url}"))?;
+    let reply = response.body_mut().read_to_string()?;
+    ensure!(response.status().is_success(), "{url} answered {reply}");
+    Ok(serde_json::from_str(&reply)?)
 }
 
 /// Fetches a JSON document from a server on this machine.

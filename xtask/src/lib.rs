@@ -3,6 +3,8 @@
 mod cache;
 pub mod croupier;
 pub mod java;
+pub mod masters;
+pub mod network;
 pub mod package;
 pub mod peer;
 pub mod process;

@@ -1,13 +1,14 @@
-//! Runs `croupier master` and `croupier worker` on loopback.
+//! Runs `croupier master` and `croupier worker` on loopback, or on the hosts of a private network.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::croupier::{await_listeners, read_metric};
+use crate::network::Host;
 use crate::process::{Process, Signal};
 use crate::sandbox::Sandbox;
 use crate::settings::Settings;
@@ -18,6 +19,7 @@ pub struct Launch {
     binary: PathBuf,
     name: String,
     role: Role,
+    host: Host,
     /// The `--state-dir`.
     pub state_dir: PathBuf,
     /// Each `--conf`.
@@ -38,7 +40,15 @@ enum Role {
 impl Launch {
     /// A master with its state in the sandbox's directory `master`.
     pub fn master(binary: &Path, sandbox: &Sandbox) -> Self {
-        Self::new(binary, sandbox, "master", Role::Master)
+        Self::master_at(binary, sandbox, "master", 0)
+    }
+
+    /// A master on `port`, with its state in the sandbox's directory `name`.
+    pub fn master_at(binary: &Path, sandbox: &Sandbox, name: &str, port: u16) -> Self {
+        Self {
+            master_port: port,
+            ..Self::new(binary, sandbox, name, Role::Master)
+        }
     }
 
     /// A worker with its files in the sandbox's directory `name`. With no `masters` it embeds one.
@@ -60,6 +70,7 @@ impl Launch {
             binary: binary.to_owned(),
             name: name.to_owned(),
             role,
+            host: Host::LOOPBACK,
             state_dir: sandbox.path().join(name).join("state"),
             settings: Settings::new().with("celeborn.master.internal.port", 0),
             master_port: 0,
@@ -71,6 +82,13 @@ impl Launch {
     pub fn with_settings(mut self, settings: &Settings) -> Self {
         self.settings = self.settings.and(settings);
         self
+    }
+
+    /// Makes it run on `host`, and serve HTTP there too.
+    #[must_use]
+    pub fn on(mut self, host: Host) -> Self {
+        self.host = host;
+        self.with_settings(&Settings::new().with("croupier.http.bind", host.address))
     }
 
     /// Makes a worker store in `paths`.
@@ -96,7 +114,7 @@ impl Launch {
     }
 
     fn command(&self) -> Command {
-        let mut command = Command::new(&self.binary);
+        let mut command = self.host.command(&self.binary);
         let master_port = self.master_port.to_string();
         match &self.role {
             Role::Master => {
@@ -121,7 +139,7 @@ impl Launch {
         command
             .env_remove("CELEBORN_CONF_DIR")
             .env_remove("CELEBORN_HOME")
-            .args(["--bind", "127.0.0.1"])
+            .args(["--bind", &self.host.address.to_string()])
             .args(["--http-port", "0", "--control-port", "0", "--state-dir"])
             .arg(&self.state_dir)
             .args(self.settings.conf_arguments());
@@ -145,6 +163,11 @@ impl Node {
         address.with_context(|| format!("{} has no {listener} listener", self.launch.name))
     }
 
+    /// Where a master takes workers.
+    pub fn address_for_workers(&self) -> Result<SocketAddr> {
+        (self.address("master-internal")).or_else(|_| self.address("master"))
+    }
+
     /// The count of a counter or timer, or the value of a gauge.
     pub fn metric(&self, name: &str) -> Result<u64> {
         read_metric(self.address("http")?, name)
@@ -152,12 +175,19 @@ impl Node {
 
     /// Runs a control command, such as `drain`, against it and returns the exit code.
     pub fn control(&self, sandbox: &Sandbox, arguments: &[&str]) -> Result<Option<i32>> {
-        let mut command = Command::new(&self.launch.binary);
+        let mut command = self.launch.host.command(&self.launch.binary);
         command
             .args(arguments)
             .arg("--state-dir")
             .arg(&self.launch.state_dir);
         Ok(sandbox.spawn("control", &mut command)?.wait()?.code())
+    }
+
+    /// Waits until a rolling restart may go on to the next node.
+    pub fn await_ready(&self, sandbox: &Sandbox) -> Result<()> {
+        let code = self.control(sandbox, &["ready", "--wait"])?;
+        ensure!(code == Some(0), "ready --wait ended with {code:?}");
+        Ok(())
     }
 
     /// Sends SIGKILL and waits until the process is gone.

@@ -47,6 +47,13 @@ impl Settings {
         self
     }
 
+    /// These settings, less those whose keys are `unwanted`.
+    #[must_use]
+    pub fn without(mut self, unwanted: impl Fn(&str) -> bool) -> Self {
+        self.0.retain(|key, _| !unwanted(key));
+        self
+    }
+
     /// Each key with its value.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (&**key, &**value))

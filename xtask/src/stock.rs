@@ -7,7 +7,10 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
 
+use crate::croupier::{get_json, post_json};
+use crate::masters::MASTERS;
 use crate::process::{Process, in_private_network};
 use crate::sandbox::Sandbox;
 use crate::settings::Settings;
@@ -67,6 +70,45 @@ pub struct StockMaster {
     pub http: SocketAddr,
 }
 
+impl StockMaster {
+    /// Waits until one of `masters` says that it leads, and returns its position.
+    pub fn await_leader(sandbox: &Sandbox, masters: &[Self]) -> Result<usize> {
+        let leads = |master: &Self| {
+            let own = master.number.to_string();
+            // During an election the request fails.
+            master
+                .group()
+                .is_ok_and(|group| group["leader"]["id"] == own)
+        };
+        sandbox.wait_for("a leader", || Ok(masters.iter().position(leads)))
+    }
+
+    /// Has it give the lead to the master with the number `successor`.
+    pub fn hand_over(&self, successor: u16) -> Result<()> {
+        // Celeborn takes only its own spelling of the address.
+        let (group, id) = (self.group()?, successor.to_string());
+        let mut members = group["masterCommitInfo"].as_array().into_iter().flatten();
+        let member = (members.find(|member| member["id"] == id)).context("no such master")?;
+        let reply = post_json(
+            &format!("http://{}/api/v1/ratis/election/transfer", self.http),
+            &json!({"peerAddress": member["address"]}),
+        )?;
+        ensure!(reply["success"] == true, "the handover failed: {reply}");
+        Ok(())
+    }
+
+    /// How many entries of its Raft log are committed.
+    pub fn log_index(&self) -> Result<u64> {
+        let group = self.group()?;
+        let index = group["logInfo"]["committed"]["index"].as_u64();
+        index.with_context(|| format!("no index in {group}"))
+    }
+
+    fn group(&self) -> Result<Value> {
+        get_json(&format!("http://{}/api/v1/masters", self.http))
+    }
+}
+
 impl Stock {
     /// Checks that `home` has the parts that are used.
     pub fn open(home: &Path) -> Result<Self> {
@@ -113,17 +155,50 @@ impl Stock {
         })
     }
 
+    /// Starts three masters as one group, and waits until they serve.
+    pub fn group(&self, sandbox: &Sandbox) -> Result<Vec<StockMaster>> {
+        let masters = (0..MASTERS as u16).map(|number| self.member(sandbox, number));
+        let mut masters = masters.collect::<Result<Vec<_>>>()?;
+        for master in &mut masters {
+            master.process.wait_for_line("Master started")?;
+        }
+        Ok(masters)
+    }
+
+    /// Starts one master of [`Self::group`], with what it stored before in the sandbox's `ratis`.
+    pub fn member(&self, sandbox: &Sandbox, number: u16) -> Result<StockMaster> {
+        let log = sandbox.directory(&format!("ratis/{number}"))?;
+        let mut settings = Settings::new()
+            .with("celeborn.master.ha.enabled", true)
+            .with("celeborn.master.ha.node.id", number)
+            .with(
+                "celeborn.master.ha.ratis.raft.server.storage.dir",
+                log.display(),
+            );
+        for member in 0..MASTERS as u16 {
+            let key = |name| format!("celeborn.master.ha.node.{member}.{name}");
+            let address = Self::master_address(member);
+            settings = settings
+                .with(&key("host"), address.ip())
+                .with(&key("port"), address.port())
+                .with(&key("ratis.port"), 9300 + member);
+        }
+        self.master(sandbox, number, &settings)
+    }
+
     /// Starts the only worker, with its files in the sandbox's `stock-worker`, and waits until it
-    /// has registered with `master`.
+    /// has registered with one of `masters`: their internal ports, if they have any.
     pub fn worker(
         &self,
         sandbox: &Sandbox,
-        master: SocketAddr,
+        masters: &[SocketAddr],
         settings: &Settings,
     ) -> Result<Process> {
         let directory = sandbox.directory("stock-worker")?;
+        let masters = Vec::from_iter(masters.iter().map(SocketAddr::to_string)).join(",");
         let settings = Settings::new()
-            .with("celeborn.master.endpoints", master)
+            .with("celeborn.master.endpoints", &masters)
+            .with("celeborn.master.internal.endpoints", &masters)
             .with("celeborn.worker.storage.dirs", directory.display())
             .with("celeborn.worker.http.host", "127.0.0.1")
             .and(settings);

@@ -58,7 +58,7 @@ impl<'a> Cluster<'a> {
             let mut master = stock.master(sandbox, 0, &patient)?;
             master.process.wait_for_line("Master started")?;
             if count > 0 {
-                workers.push(stock.worker(sandbox, master.address, &settings)?);
+                workers.push(stock.worker(sandbox, &[master.address], &settings)?);
                 directories.push(sandbox.path().join("stock-worker"));
             }
             (master.process, master.address)

@@ -8,12 +8,13 @@ use xtask::sandbox::Sandbox;
 use xtask::settings::Settings;
 
 use super::job::{Client, Job, REPLICATE};
+use super::security::Security;
 use crate::interop::case::Context;
-use crate::interop::spark::modes::{KeyStore, STORE_PASSWORD};
 
 pub const PUSHES: &str = "PrimaryPushDataTime";
 pub const REPLICAS: &str = "ReplicaPushDataTime";
 pub const CHUNKS_FETCHED: &str = "FetchLocalChunkTime";
+pub const OFFERS: &str = "OfferSlotsTime";
 pub const WORKERS: u64 = 3;
 
 /// Gives a partition of a megabyte many chunks, and lets it lie on a nearly full disk.
@@ -60,9 +61,7 @@ pub fn start_worker(
 pub fn finish_restart(sandbox: &Sandbox, worker: &mut Node) -> Result<()> {
     worker.process.finish()?;
     worker.start_again(sandbox)?;
-    let code = worker.control(sandbox, &["ready", "--wait"])?;
-    ensure!(code == Some(0), "ready --wait ended with {code:?}");
-    Ok(())
+    worker.await_ready(sandbox)
 }
 
 pub struct Cluster<'a> {
@@ -77,9 +76,7 @@ impl<'a> Cluster<'a> {
         let master = Launch::master(&context.binary, sandbox)
             .with_settings(settings)
             .start(sandbox)?;
-        let address = master
-            .address("master-internal")
-            .or_else(|_| master.address("master"))?;
+        let address = master.address_for_workers()?;
         let workers =
             (0..WORKERS).map(|number| start_worker(context, number, &[address], settings));
         let cluster = Self {
@@ -112,28 +109,9 @@ impl<'a> Cluster<'a> {
 }
 
 pub fn secure(context: &Context, client: &Client) -> Result<()> {
-    let store = KeyStore::pkcs12(&context.sandbox, "identity")?.path;
-    let secret = context.sandbox.path().join("cluster-secret");
-    std::fs::write(&secret, "known to the servers")?;
-    let servers = Settings::new()
-        .with("celeborn.auth.enabled", true)
-        .with("croupier.cluster.secretFile", secret.display())
-        .with("celeborn.internal.port.enabled", true)
-        .with("celeborn.ssl.enabled", true)
-        .with("celeborn.ssl.keyStore", store.display())
-        .with("celeborn.ssl.keyStorePassword", STORE_PASSWORD)
-        .with("celeborn.ssl.trustStore", store.display())
-        .with("celeborn.ssl.trustStorePassword", STORE_PASSWORD);
-    let cluster = Cluster::start(context, &servers)?;
-    let mut settings = Settings::new().with("spark.celeborn.auth.enabled", true);
-    for module in ["rpc_service", "data"] {
-        let key = |name| format!("spark.celeborn.ssl.{module}.{name}");
-        settings = settings
-            .with(&key("enabled"), true)
-            .with(&key("trustStore"), store.display())
-            .with(&key("trustStorePassword"), STORE_PASSWORD);
-    }
-    let mut job = cluster.submit(client, &settings)?;
+    let security = Security::encrypted(&context.sandbox)?;
+    let cluster = Cluster::start(context, &security.servers)?;
+    let mut job = cluster.submit(client, &security.spark)?;
     job.shuffle()?;
     for worker in &cluster.workers {
         for metric in [PUSHES, REPLICAS, CHUNKS_FETCHED] {

@@ -37,6 +37,12 @@ impl Client {
             ))
     }
 
+    /// Those settings, less the ones that give the client more tries or more time.
+    pub fn settings_with_default_waits(&self, masters: &[SocketAddr]) -> Result<Settings> {
+        let is_wait = |key: &str| key.ends_with("Retries") || key.ends_with("Timeout");
+        Ok(self.documented_settings(masters)?.without(is_wait))
+    }
+
     fn settings(&self) -> Result<Settings> {
         let class_path =
             |path: PathBuf| Settings::new().with("spark.driver.extraClassPath", path.display());
@@ -83,10 +89,24 @@ impl<'a> Job<'a> {
         masters: &[SocketAddr],
         settings: &Settings,
     ) -> Result<Self> {
-        let settings = client.documented_settings(masters)?.and(settings);
+        Self::launch(sandbox, &client.documented_settings(masters)?.and(settings))
+    }
+
+    /// With [`Client::settings_with_default_waits`].
+    pub fn start_with_default_waits(
+        sandbox: &'a Sandbox,
+        client: &Client,
+        masters: &[SocketAddr],
+        settings: &Settings,
+    ) -> Result<Self> {
+        let own = client.settings_with_default_waits(masters)?;
+        Self::launch(sandbox, &own.and(settings))
+    }
+
+    fn launch(sandbox: &'a Sandbox, settings: &Settings) -> Result<Self> {
         Ok(Self {
             sandbox,
-            application: Spark::install(sandbox, Peer::SPARK_3_5)?.launch("local[2]", &settings)?,
+            application: Spark::install(sandbox, Peer::SPARK_3_5)?.launch("local[2]", settings)?,
             workloads: 0,
         })
     }

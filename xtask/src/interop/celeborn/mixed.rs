@@ -18,7 +18,7 @@ pub fn replication(context: &Context, stock: &Stock) -> Result<()> {
     let mut master = stock.master(sandbox, 0, &Settings::new())?;
     master.process.wait_for_line("Master started")?;
     let mut ours = start_worker(context, 0, &[master.address], &Settings::new())?;
-    let theirs = stock.worker(sandbox, master.address, &eager_worker())?;
+    let theirs = stock.worker(sandbox, &[master.address], &eager_worker())?;
     await_heartbeats(sandbox, &master, 2)?;
     let mut job = submit(sandbox, stock, &[&master])?;
 
@@ -39,25 +39,25 @@ pub fn replication(context: &Context, stock: &Stock) -> Result<()> {
 /// Our workers find the leader among three stock masters, and the next one when it is killed.
 pub fn leader_killed(context: &Context, stock: &Stock) -> Result<()> {
     let sandbox = &context.sandbox;
-    let mut masters = start_three_masters(sandbox, stock)?;
+    let mut masters = stock.group(sandbox)?;
     // With the leader last, a worker's first try goes to a follower.
-    let leader = await_leader(sandbox, &masters)?;
+    let leader = StockMaster::await_leader(sandbox, &masters)?;
     masters.swap(leader, 2);
     let addresses: Vec<_> = masters.iter().map(|master| master.address).collect();
     let workers = [0, 1].map(|number| start_worker(context, number, &addresses, &Settings::new()));
     let workers = workers.into_iter().collect::<Result<Vec<_>>>()?;
     await_heartbeats(
         sandbox,
-        &masters[await_leader(sandbox, &masters)?],
+        &masters[StockMaster::await_leader(sandbox, &masters)?],
         workers.len(),
     )?;
     let mut job = submit(sandbox, stock, &masters.iter().collect::<Vec<_>>())?;
 
     job.shuffle_through(Phase::Push, || {
-        drop(masters.remove(await_leader(sandbox, &masters)?));
+        drop(masters.remove(StockMaster::await_leader(sandbox, &masters)?));
         await_heartbeats(
             sandbox,
-            &masters[await_leader(sandbox, &masters)?],
+            &masters[StockMaster::await_leader(sandbox, &masters)?],
             workers.len(),
         )
     })?;
@@ -75,44 +75,6 @@ fn submit<'a>(sandbox: &'a Sandbox, stock: &Stock, masters: &[&StockMaster]) -> 
         &addresses,
         &Settings::new().with(REPLICATE, true),
     )
-}
-
-fn start_three_masters(sandbox: &Sandbox, stock: &Stock) -> Result<Vec<StockMaster>> {
-    let mut shared = Settings::new().with("celeborn.master.ha.enabled", true);
-    for number in 0..3 {
-        let key = |name| format!("celeborn.master.ha.node.{number}.{name}");
-        let address = Stock::master_address(number);
-        shared = shared
-            .with(&key("host"), address.ip())
-            .with(&key("port"), address.port())
-            .with(&key("ratis.port"), 9300 + number);
-    }
-    let mut masters = Vec::new();
-    for number in 0..3 {
-        let log = sandbox.directory(&format!("ratis-{number}"))?;
-        let settings = (shared.clone())
-            .with("celeborn.master.ha.node.id", number)
-            .with(
-                "celeborn.master.ha.ratis.raft.server.storage.dir",
-                log.display(),
-            );
-        masters.push(stock.master(sandbox, number, &settings)?);
-    }
-    for master in &mut masters {
-        master.process.wait_for_line("Master started")?;
-    }
-    Ok(masters)
-}
-
-/// The position of the master that says it leads.
-fn await_leader(sandbox: &Sandbox, masters: &[StockMaster]) -> Result<usize> {
-    let leads = |master: &StockMaster| {
-        // During an election the request fails.
-        let group = get_json(&format!("http://{}/api/v1/masters", master.http));
-        let own = master.number.to_string();
-        group.is_ok_and(|group| group["leader"]["id"] == own)
-    };
-    sandbox.wait_for("a leader", || Ok(masters.iter().position(leads)))
 }
 
 /// Waits until `master` has heard from `count` workers, counting from now.

@@ -2,10 +2,12 @@
 
 pub mod cluster;
 mod documented;
+mod failover;
 mod faults;
 pub mod job;
 mod mixed;
 mod runs;
+pub mod security;
 mod single;
 
 use anyhow::Result;
@@ -38,6 +40,8 @@ pub fn cases(stock: Option<&Stock>) -> Vec<Case> {
         add("job-retired-names", runs::retired_names, Full);
         add("job-worker-killed", faults::worker_killed, Full);
         add("job-master-killed", faults::master_killed, Full);
+        add("job-leader-killed", failover::leader_killed, Short);
+        add("job-master-grows", failover::master_grows, Full);
         add("job-master-absent", documented::master_absent, Full);
         add("job-stage-rerun", documented::stage_rerun, Full);
         add("job-rolling-restart", faults::rolling_restart, Full);
@@ -54,6 +58,11 @@ pub fn cases(stock: Option<&Stock>) -> Vec<Case> {
         };
         add("stock-master-and-worker", mixed::replication);
         add("stock-leader-killed", mixed::leader_killed);
+        add("stock-worker-failover", failover::stock_worker);
+        add(
+            "stock-worker-failover-secure",
+            failover::stock_worker_authenticated,
+        );
     }
     cases
 }
