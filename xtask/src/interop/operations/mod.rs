@@ -1,7 +1,9 @@
 //! The operations run: real Spark answers TPC-H queries while Croupier, with its default settings,
 //! is restarted, upgraded, killed and stalled. Every answer must be DuckDB's, and no task may fail.
 
+mod carried;
 mod disk;
+mod masters;
 pub mod queries;
 mod remote;
 mod service;
@@ -36,6 +38,15 @@ pub fn cases() -> Vec<Case> {
         &remote_peers,
         remote::run_wide,
     ));
+    for (name, body) in [
+        ("operations-masters-plain", masters::plain as fn(&_) -> _),
+        ("operations-masters-secure", masters::secure),
+    ] {
+        cases.push(Case {
+            needs_private_network: true,
+            ..Case::new(name, Suite::Full, &remote_peers, body)
+        });
+    }
     for case in &mut cases {
         case.limit = TIME_LIMIT;
     }

@@ -38,12 +38,16 @@ pub fn data(suite: Suite) -> Result<Tpch> {
 }
 
 pub struct Queries<'a> {
-    sandbox: &'a Sandbox,
+    pub sandbox: &'a Sandbox,
     pub application: Application,
     pub tpch: Tpch,
     answer: PathBuf,
     /// How many have been run in turn, from the first query to the last and round again.
     turns: u32,
+    /// The bytes that all queries so far have written to shuffles.
+    pub written: u64,
+    /// The bytes that they have read remotely.
+    pub fetched: u64,
 }
 
 impl<'a> Queries<'a> {
@@ -54,6 +58,8 @@ impl<'a> Queries<'a> {
             tpch: tpch.clone(),
             answer: sandbox.path().join("answer"),
             turns: 0,
+            written: 0,
+            fetched: 0,
         };
         queries.open(tpch)?;
         Ok(queries)
@@ -78,6 +84,8 @@ impl<'a> Queries<'a> {
             totals.require(&[("failedTasks", 0)])?;
             ensure!(totals.number("bytesWritten")? > 0, "nothing was shuffled");
             self.tpch.check(query, &fs::read_to_string(&self.answer)?)?;
+            self.written += totals.number("bytesWritten")?;
+            self.fetched += totals.number("remoteBytes")?;
             Ok(totals)
         };
         run().with_context(|| format!("query {query} with {partitions} partitions"))

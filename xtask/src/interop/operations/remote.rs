@@ -7,15 +7,17 @@ use anyhow::{Context as _, Result, ensure};
 use xtask::peer::Peer;
 use xtask::process::Signal;
 use xtask::remote::{Launch, Node};
+use xtask::sandbox::Sandbox;
 use xtask::settings::Settings;
 use xtask::tpch::Tpch;
 
+use super::carried::Carried;
 use super::disk::Disk;
 use super::queries::{self, JOIN, MANY_PARTITIONS, PARTITIONS, Queries, Running, WIDE_PARTITIONS};
 use crate::interop::case::{Context, Suite};
-use crate::interop::celeborn::cluster::{Cluster, PUSHES, REPLICAS, WORKERS, finish_restart};
+use crate::interop::celeborn::cluster::{Cluster, WORKERS, finish_restart};
 use crate::interop::celeborn::job::{Client, REPLICATE};
-use crate::interop::spark::application::{Application, Spark, count_files};
+use crate::interop::spark::application::{Application, Spark};
 
 const APPLICATION_ID: &str = "nightly";
 /// The bytes of acknowledged batches that are not on disk yet.
@@ -30,7 +32,7 @@ pub fn run(context: &Context, suite: Suite) -> Result<()> {
         Suite::Full => Some(Disk::mount(&sandbox.directory("worker-0/data")?)?),
     };
     let mut cluster = start_cluster(context)?;
-    let application = submit(&cluster)?;
+    let application = submit_as_documented(&cluster)?;
 
     // Both runs begin with the same query, so that the first one's files would pass for the
     // second one's, and only the answer would tell.
@@ -59,7 +61,11 @@ pub fn run(context: &Context, suite: Suite) -> Result<()> {
 pub fn run_wide(context: &Context) -> Result<()> {
     let sandbox = &context.sandbox;
     let mut cluster = start_cluster(context)?;
-    let mut queries = Queries::new(sandbox, submit(&cluster)?, queries::data(Suite::Short)?)?;
+    let mut queries = Queries::new(
+        sandbox,
+        submit_as_documented(&cluster)?,
+        queries::data(Suite::Short)?,
+    )?;
     join_on_all(&mut queries, &cluster, WIDE_PARTITIONS)?;
     let victim = &mut cluster.workers[1];
     let kill = |running: &Running| {
@@ -70,13 +76,17 @@ pub fn run_wide(context: &Context) -> Result<()> {
     queries.application.driver.finish()
 }
 
-fn submit(cluster: &Cluster) -> Result<Application> {
-    let settings = Client::V0_5
-        .documented_settings(&[cluster.master.address("master")?])?
-        .and(&queries::spark_settings())
+fn submit_as_documented(cluster: &Cluster) -> Result<Application> {
+    let client = Client::V0_5.documented_settings(&[cluster.master.address("master")?])?;
+    submit(cluster.sandbox, &client)
+}
+
+/// Starts an application that keeps two copies of everything.
+pub fn submit(sandbox: &Sandbox, client: &Settings) -> Result<Application> {
+    let settings = (queries::spark_settings().and(client))
         .with(REPLICATE, true)
         .with("spark.app.id", APPLICATION_ID);
-    Spark::install(cluster.sandbox, Peer::SPARK_3_5)?.launch("local[2]", &settings)
+    Spark::install(sandbox, Peer::SPARK_3_5)?.launch("local[2]", &settings)
 }
 
 /// Nothing is set but addresses and directories.
@@ -121,33 +131,9 @@ fn has_files(cluster: &Cluster) -> bool {
 
 /// Runs a join, and requires that every worker took part and that all its bytes went through them.
 fn join_on_all(queries: &mut Queries, cluster: &Cluster, partitions: u32) -> Result<()> {
-    let read = |name| -> Result<Vec<u64>> {
-        let workers = cluster.workers.iter();
-        workers.map(|worker| worker.metric(name)).collect()
-    };
-    let names = [PUSHES, REPLICAS, "receivedBytes", "sentBytes"];
-    let before = names.map(read);
-    let totals = queries.run(JOIN, partitions)?;
-    let mut rises = Vec::new();
-    for (name, before) in names.into_iter().zip(before) {
-        let pairs = before?.into_iter().zip(read(name)?);
-        let rise: Vec<_> = pairs.map(|(before, after)| after - before).collect();
-        ensure!(!rise.contains(&0), "{name} rose by {rise:?}");
-        rises.push(rise.iter().sum::<u64>());
-    }
-
-    // Each byte arrives at two workers, and leaves for the replica and for the reader.
-    let (received, sent) = (rises[2], rises[3]);
-    let (written, fetched) = (
-        totals.number("bytesWritten")?,
-        totals.number("remoteBytes")?,
-    );
-    ensure!(
-        fetched > 0 && received >= 2 * written && sent >= written + fetched,
-        "workers received {received} bytes and sent {sent}, for {totals:?}"
-    );
-    let own = count_files(cluster.sandbox, "shuffle_");
-    ensure!(own == 0, "Spark wrote {own} shuffle files of its own");
+    let before = Carried::now(queries, &cluster.workers)?;
+    queries.run(JOIN, partitions)?;
+    before.require_all_since(queries, &cluster.workers)?;
     ensure!(has_files(cluster), "no file belongs to {APPLICATION_ID}");
     Ok(())
 }
@@ -197,7 +183,7 @@ fn kill(queries: &mut Queries, cluster: &mut Cluster, suite: Suite) -> Result<()
 
 /// Brings `fault` about while `worker` has acknowledged batches of open files only in its memory.
 /// Spark is paused from the look at the worker until the fault, so its stage cannot end in between.
-fn strike(
+pub fn strike(
     running: &Running,
     worker: &mut Node,
     mut fault: impl FnMut(&mut Node) -> Result<()>,
