@@ -6,13 +6,15 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Settings for the master and the workers, which are kept in a Secret. Quote large numbers.
+# Settings for the masters and the workers, which are kept in a Secret. Quote large numbers.
 settings: {}
 
 # An existing Secret to mount at /etc/croupier/secret, for key stores and the cluster secret.
 secretName: ""
 
 master:
+  # Three keep working when one is lost. To change this in an installed release, see docs/install.md.
+  replicas: 3
   resources:
     requests: {cpu: 100m, memory: 256Mi}
   volume: {size: 1Gi, storageClassName: ""}

@@ -1,4 +1,4 @@
-//! What operators install: the packages, the units and the chart.
+//! What operators install: the packages and their units.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use xtask::croupier::Serve;
 use xtask::package;
 use xtask::peer::Peer;
@@ -35,10 +35,7 @@ pub fn cases() -> Vec<Case> {
         limit: Duration::from_secs(3600),
         ..Case::new("package", Suite::Full, &[Peer::SPARK_4_3], packages)
     };
-    vec![
-        packages,
-        Case::without_peers("helm/chart", Suite::Full, chart),
-    ]
+    vec![packages]
 }
 
 fn packages(context: &Context) -> Result<()> {
@@ -146,65 +143,4 @@ fn job_as_another_user(sandbox: &Sandbox, binary: &Path, settings: &Path) -> Res
     hand_over("local")?;
     application.fetch(&shuffle, &croupier, false)?;
     application.driver.finish()
-}
-
-/// Lints and renders the chart, and has the doctor check the worker's flags and settings.
-fn chart(context: &Context) -> Result<()> {
-    let (sandbox, chart) = (
-        &context.sandbox,
-        xtask::repository().join("deploy/helm/croupier"),
-    );
-    sandbox.run(
-        "helm",
-        Command::new("helm").args(["lint", "--strict"]).arg(&chart),
-    )?;
-    let mut template = Command::new("helm");
-    template
-        .args(["template", "shuffle", "--namespace=spark"])
-        .arg(&chart);
-    template.arg("--set=worker.disks=2,podMonitor.enabled=true,secretName=keys");
-    template.arg(r"--set=settings.celeborn\.ssl\.keyStorePassword=hush");
-    let rendered = sandbox.run("helm", &mut template)?;
-    let holders = Vec::from_iter(rendered.split("\n---").filter(|one| one.contains("hush")));
-    ensure!(
-        matches!(holders[..], [only] if only.contains("\nkind: Secret\n")),
-        "the password is in {holders:?}"
-    );
-    template.arg(r"--set=settings.celeborn\.auth\.enabled=true");
-    ensure!(
-        sandbox.run("helm", &mut template).is_err(),
-        "the chart takes authentication without a cluster secret"
-    );
-    template.arg(r"--set=settings.croupier\.cluster\.secretFile=/etc/croupier/secret/cluster");
-    sandbox.run("helm", &mut template)?;
-    ensure!(
-        rendered.matches("kind: StatefulSet").count() == 2 && rendered.contains("kind: PodMonitor")
-    );
-    ensure!(rendered.matches("path: /ready").count() == 2);
-
-    let (_, file) = rendered
-        .split_once("celeborn-defaults.conf: |\n")
-        .context("no settings")?;
-    let file = Vec::from_iter(file.lines().take_while(|line| line.starts_with(' ')));
-    fs::write(
-        sandbox.path().join("celeborn-defaults.conf"),
-        file.join("\n"),
-    )?;
-    let flags = rendered
-        .lines()
-        .filter_map(|line| line.trim().strip_prefix("- "))
-        .filter(|item| item.starts_with("--"));
-    let flags = Vec::from_iter(flags.map(|flag| {
-        flag.replace("$(POD_NAME)", "shuffle-worker-0")
-            .replace("=/", "=")
-    }));
-    ensure!(flags.len() == 4, "the worker's flags are {flags:?}");
-    let mut doctor = Command::new(&context.binary);
-    doctor
-        .env("CELEBORN_CONF_DIR", sandbox.path())
-        .args(["doctor", "worker", "--state-dir=state"]);
-    doctor
-        .args(["--bind=127.0.0.1", "--conf=croupier.http.bind=127.0.0.1"])
-        .args(flags);
-    sandbox.run("doctor", &mut doctor).map(drop)
 }

@@ -2,6 +2,7 @@
 
 mod case;
 pub mod celeborn;
+mod chart;
 pub mod driver;
 mod hadoop;
 mod install;
@@ -37,6 +38,7 @@ fn all_cases(stock: Option<&Stock>) -> Vec<Case> {
     cases.extend(migration::cases());
     cases.extend(monitoring::cases());
     cases.extend(install::cases());
+    cases.extend(chart::cases());
     cases
 }
 

@@ -8,8 +8,35 @@ app.kubernetes.io/name: croupier
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{/* A master's DNS name; takes a list of the chart and the pod's ordinal. */}}
 {{- define "croupier.masterHost" -}}
-{{ include "croupier.name" . }}-master.{{ .Release.Namespace }}.svc
+{{- $chart := index . 0 -}}
+{{- $service := printf "%s-master" (include "croupier.name" $chart) -}}
+{{ $service }}-{{ index . 1 }}.{{ $service }}.{{ $chart.Release.Namespace }}.svc
+{{- end }}
+
+{{/* Every master as HOST:PORT, with commas; takes a list of the chart and the port. */}}
+{{- define "croupier.masterEndpoints" -}}
+{{- range $ordinal := until (int (index . 0).Values.master.replicas) -}}
+{{ if $ordinal }},{{ end }}{{ include "croupier.masterHost" (list (index $ 0) $ordinal) }}:{{ index $ 1 }}
+{{- end }}
+{{- end }}
+
+{{/* Lets a drain take one pod of a role at a time; takes a list of the chart and the role. */}}
+{{- define "croupier.disruptionBudget" -}}
+{{- $chart := index . 0 -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ include "croupier.name" $chart }}-{{ index . 1 }}
+  labels:
+    {{- include "croupier.labels" $chart | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- include "croupier.labels" $chart | nindent 6 }}
+      app.kubernetes.io/component: {{ index . 1 }}
 {{- end }}
 
 {{/* A volume claim; takes a list of its name and its values. */}}
@@ -37,7 +64,7 @@ metadata:
     {{- include "croupier.labels" $chart | nindent 4 }}
     app.kubernetes.io/component: {{ $role }}
   annotations:
-    checksum/settings: {{ toJson $chart.Values.settings | sha256sum }}
+    checksum/settings: {{ list $chart.Values.settings $chart.Values.master.replicas | toJson | sha256sum }}
     prometheus.io/scrape: "true"
     prometheus.io/port: {{ index . 2 | quote }}
 spec:
@@ -97,7 +124,7 @@ spec:
         httpGet: {path: /health, port: http}
         periodSeconds: 2
         failureThreshold: 300
-      # A rolling update and an eviction wait for this before the next worker goes.
+      # A rolling update and an eviction wait for this before the next pod goes.
       readinessProbe:
         httpGet: {path: /ready, port: http}
         periodSeconds: 2

@@ -1,4 +1,17 @@
 {{- $name := printf "%s-master" (include "croupier.name" .) }}
+{{- $replicas := int .Values.master.replicas }}
+{{- if ne (mod $replicas 2) 1 }}
+{{- fail "master.replicas must be odd: an even number survives no more failures than one master less" }}
+{{- end }}
+{{- /* Kubernetes would refuse the change of policy, but only after Helm had changed the rest. */}}
+{{- with lookup "apps/v1" "StatefulSet" .Release.Namespace $name }}
+{{- $wasGroup := eq .spec.podManagementPolicy "Parallel" }}
+{{- if and $wasGroup (eq $replicas 1) }}
+{{- fail "this release has a group of masters, and one alone would not be its majority" }}
+{{- else if and (not $wasGroup) (gt $replicas 1) }}
+{{- fail (printf "this release has a single master. Keep it with master.replicas=1. Or run `kubectl delete statefulset %s --cascade=orphan`, repeat this upgrade, and run `kubectl delete pod %s-0`" $name $name) }}
+{{- end }}
+{{- end }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -7,13 +20,26 @@ metadata:
     {{- include "croupier.labels" . | nindent 4 }}
 spec:
   serviceName: {{ $name }}
-  replicas: 1
+  replicas: {{ $replicas }}
   selector:
     matchLabels:
       {{- include "croupier.labels" . | nindent 6 }}
       app.kubernetes.io/component: master
+  {{- if gt $replicas 1 }}
+  # No master is ready until it has met the others.
+  podManagementPolicy: Parallel
+  {{- end }}
   template:
     {{- include "croupier.pod" (list . "master" 9098) | nindent 4 }}
-          args: [master]
+          args:
+            - master
+            {{- if gt $replicas 1 }}
+            - --node=$(POD_NAME)
+            {{- end }}
   volumeClaimTemplates:
     {{- include "croupier.claim" (list "state" .Values.master.volume) | nindent 4 }}
+{{- if gt $replicas 1 }}
+---
+# A majority has to stay.
+{{ include "croupier.disruptionBudget" (list . "master") }}
+{{- end }}

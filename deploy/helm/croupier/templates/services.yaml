@@ -8,7 +8,8 @@ metadata:
     {{- include "croupier.labels" $ | nindent 4 }}
 spec:
   clusterIP: None
-  # A worker that is starting or stopping still serves its files, by this name.
+  # A worker that is starting or stopping still serves its files by this name, and masters find
+  # each other by it before any is ready.
   publishNotReadyAddresses: true
   selector:
     {{- include "croupier.labels" $ | nindent 4 }}

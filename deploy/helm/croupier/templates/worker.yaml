@@ -31,16 +31,5 @@ spec:
     {{- include "croupier.claim" (list (printf "data%d" .) $.Values.worker.dataVolume) | nindent 4 }}
     {{- end }}
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "croupier.labels" . | nindent 4 }}
-spec:
-  # Replication keeps two copies.
-  maxUnavailable: 1
-  selector:
-    matchLabels:
-      {{- include "croupier.labels" . | nindent 6 }}
-      app.kubernetes.io/component: worker
+# Replication keeps two copies.
+{{ include "croupier.disruptionBudget" (list . "worker") }}
