@@ -41,3 +41,33 @@ tests:
           - { labels: '{alertname="CroupierEvictsConnections", instance="sick"}', value: 1 }
           - { labels: '{alertname="CroupierReadsFail", instance="sick"}', value: 1 }
           - { labels: '{alertname="CroupierWritesFail", instance="sick"}', value: 1 }
+
+  - name: Each fault of a group of masters fires its own alert
+    interval: 1m
+    input_series:
+      - { series: 'RaftHasLeader{job="croupier", instance="cut-off"}', values: 0x30 }
+      - { series: 'RaftLeaderChangeCount_total{job="croupier", instance="restless"}', values: 0+1x30 }
+      - { series: 'RaftLag{job="croupier", instance="ahead"}', values: 5000x30 }
+      - { series: 'RaftUnreachableCount{job="croupier", instance="ahead"}', values: 0x30 }
+      - { series: 'RaftLag{job="croupier", instance="bereft"}', values: 5000x30 }
+      - { series: 'RaftUnreachableCount{job="croupier", instance="bereft"}', values: 1x30 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - { labels: '{alertname="CroupierMasterHasNoLeader", instance="cut-off"}', value: 1 }
+          - { labels: '{alertname="CroupierElectionsFrequent", instance="restless"}', value: 1 }
+          - { labels: '{alertname="CroupierMasterLags", instance="ahead"}', value: 1 }
+          - { labels: '{alertname="CroupierMasterUnreachable", instance="bereft"}', value: 1 }
+
+  - name: Restarting the masters in turn fires nothing
+    interval: 1m
+    input_series:
+      - { series: 'RaftHasLeader{job="croupier", instance="well"}', values: 1x9 0 1x20 }
+      - { series: 'RaftLeaderChangeCount_total{job="croupier", instance="well"}', values: 1x9 2 3 4x19 }
+      - { series: 'RaftLag{job="croupier", instance="well"}', values: 2x9 5000x2 2x18 }
+      - { series: 'RaftUnreachableCount{job="croupier", instance="well"}', values: 0x7 1x2 0x20 }
+    promql_expr_test:
+      - expr: max_over_time(ALERTS{alertstate="firing"}[30m])
+        eval_time: 30m
+        exp_samples: []

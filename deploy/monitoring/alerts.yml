@@ -80,3 +80,36 @@ groups:
         annotations:
           summary: "Pushes, replicas or commits keep failing on {{ $labels.instance }}"
           description: Look for a full or failed disk here, or for a lost worker that it replicates to.
+
+      - alert: CroupierMasterHasNoLeader
+        expr: RaftHasLeader{job="croupier"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Master {{ $labels.instance }} is in touch with no leader"
+          description: If all say so, no new shuffle starts until a majority runs and can reach each other's Raft ports. If one does, it is cut off.
+
+      - alert: CroupierElectionsFrequent
+        # Restarting three masters in turn moves the lead up to three times.
+        expr: increase(RaftLeaderChangeCount_total{job="croupier"}[15m]) > 5
+        labels: { severity: warning }
+        annotations:
+          summary: "Master {{ $labels.instance }} saw the leader change over five times in 15 minutes"
+          description: Each change can hold drivers up. Look for lost packets between the masters, a slow state directory, or a CPU limit that pauses them.
+
+      - alert: CroupierMasterLags
+        # An unreachable master falls behind too, and has its own alert.
+        expr: RaftLag{job="croupier"} > 1000 unless RaftUnreachableCount{job="croupier"} > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A master is {{ $value }} log entries behind the leader, {{ $labels.instance }}"
+          description: Run `croupier masters` to see which, and check its state directory and its network. Restart no other master until it has caught up.
+
+      - alert: CroupierMasterUnreachable
+        expr: RaftUnreachableCount{job="croupier"} > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The leader, {{ $labels.instance }}, cannot reach {{ $value }} of the masters"
+          description: Of three, losing one more stops new shuffles. Run `croupier masters` to see which, and start it again, with an empty state directory if its disk is lost.
