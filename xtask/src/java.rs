@@ -97,6 +97,12 @@ impl Sources {
         peers: &[Peer::SPARK_2_4],
     };
 
+    /// Asks masters for slots through Celeborn's client.
+    pub const CELEBORN_CLIENT: Self = Self {
+        directories: &["interop/common", "interop/celeborn-client"],
+        peers: &[Peer::CELEBORN_0_5],
+    };
+
     /// Hadoop's RPC client and server.
     pub const HADOOP_RPC: Self = Self {
         directories: &["interop/common", "interop/hadoop-rpc"],
@@ -132,12 +138,13 @@ impl Sources {
         Self::SPARK_CLIENT,
         Self::SPARK_3_0_CLIENT,
         Self::SPARK_2_4_CLIENT,
+        Self::CELEBORN_CLIENT,
     ];
 
     /// Compiles the sources against `peer`, unless the cache has a jar of the same content.
     pub fn compile(self, peer: Peer) -> Result<Program> {
         ensure!(self.peers.contains(&peer), "{self:?} is not for {peer}");
-        let peer_jars = peer.jars()?;
+        let peer_jars = peer.class_path()?;
         let files = self.files()?;
         let contents: Vec<_> = files.iter().map(fs::read).collect::<Result<_, _>>()?;
         let fingerprint = cache::fingerprint((contents, &peer_jars, JAVAC_FLAGS));
@@ -164,7 +171,8 @@ impl Sources {
 #[derive(Clone, Debug)]
 pub struct Program {
     jar: PathBuf,
-    peer_jars: PathBuf,
+    /// A class path.
+    peer_jars: String,
 }
 
 impl Program {
@@ -175,7 +183,14 @@ impl Program {
 
     /// The peer's jars, then ours.
     pub fn class_path(&self) -> String {
-        format!("{}/*:{}", self.peer_jars.display(), self.jar.display())
+        format!("{}:{}", self.peer_jars, self.jar.display())
+    }
+
+    /// Runs with the classes of `jar`, a later release, in place of the peer's.
+    #[must_use]
+    pub fn preferring(mut self, jar: &Path) -> Self {
+        self.peer_jars = format!("{}:{}", jar.display(), self.peer_jars);
+        self
     }
 
     /// Runs `main_class`, ours or the peer's, in a JVM that starts fast. Add its arguments.
@@ -215,14 +230,14 @@ pub fn lint() -> Result<()> {
     Ok(())
 }
 
-fn build_jar(files: &[PathBuf], peer_jars: &Path, output: &Path) -> Result<()> {
+fn build_jar(files: &[PathBuf], peer_jars: &str, output: &Path) -> Result<()> {
     let classes = tempfile::tempdir_in(output)?;
     run_tool(
         Command::new("javac")
             .args(FAST_START.map(|flag| format!("-J{flag}")))
             .args(JAVAC_FLAGS)
             .arg("-cp")
-            .arg(peer_jars.join("*"))
+            .arg(peer_jars)
             .arg("-d")
             .arg(classes.path())
             .args(files),

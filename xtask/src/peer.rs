@@ -69,6 +69,15 @@ impl Peer {
         Ok(self.home()?.join("jars"))
     }
 
+    /// Its jars, and those of the peer that it runs inside.
+    pub fn class_path(self) -> Result<String> {
+        let own = format!("{}/*", self.jars()?.display());
+        Ok(match self {
+            Self::CELEBORN_0_5 => format!("{own}:{}", Self::SPARK_3_5.class_path()?),
+            _ => own,
+        })
+    }
+
     /// The directory that holds `jars` and, for a whole Spark, `bin`. It is shared between runs
     /// and must not be written to.
     pub fn home(self) -> Result<PathBuf> {

@@ -44,6 +44,8 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("slow-writes", "Pushing beside a disk that writes 10 MB/s", 0, remote::slow_writes::run).mounting(),
     Scenario::new("replication", "The cost of replication", 5, remote::push::replication).remote(),
     Scenario::new("slots", "A master with simulated workers", 6, remote::slots::run).remote(),
+    Scenario::new("masters", "Three masters with simulated workers", 6, remote::masters::run).remote(),
+    Scenario::new("failover", "Three masters that lose their leader", 0, remote::failover::run).remote().needing(remote::failover::PEERS),
 ];
 
 impl Scenario {

@@ -21,6 +21,8 @@ pub enum Goal {
     AtMostTimes(f64),
     /// Above the peer's.
     Higher,
+    /// The peer's, multiplied by at least this.
+    TimesHigher(f64),
     AtMost(f64),
     AtLeast(f64),
 }
@@ -50,6 +52,9 @@ impl Figure {
                 (format!("at most {times}x"), ours <= peer * times)
             }
             (Goal::Higher, Some(peer)) => ("higher".to_owned(), ours > peer),
+            (Goal::TimesHigher(times), Some(peer)) => {
+                (format!("{times}x higher"), ours >= peer * times)
+            }
         };
         format!("{goal} | {}", if is_met { "met" } else { "**missed**" })
     }
@@ -153,6 +158,7 @@ mod tests {
             Goal::TimesLower(2.5),
             Goal::AtMostTimes(0.4),
             Goal::Higher,
+            Goal::TimesHigher(0.5),
             Goal::AtMost(3.9),
             Goal::AtLeast(4.1),
         ] {

@@ -1,46 +1,64 @@
 //! Workers that exist only as their messages to the master.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use croupier_celeborn::client::{self, Connection, request_id};
 use croupier_celeborn::protocol::control::MASTER;
 use croupier_celeborn::protocol::{StorageType, pb};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, interval_at};
+use tokio::time::{Instant, Interval, interval_at};
 
 use crate::Error;
 
 const DISKS: usize = 8;
 const DISK_BYTES: i64 = 4 << 40;
 const WORKERS_PER_RACK: u32 = 20;
-/// Ten times as often as real workers, so that a short run meets many.
-const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(3);
+/// One at a time, each would wait for a sync of the master's log.
+const REGISTERING_AT_ONCE: usize = 32;
 
 /// Simulated workers, each with its own connection. They go silent when this is dropped.
 pub struct Fleet {
     heartbeats: JoinSet<Result<(), Error>>,
+    answered: Arc<AtomicU64>,
 }
 
 impl Fleet {
-    /// Registers `count` workers, whose heartbeats are evenly spaced and name `shuffle_keys`.
+    /// Registers `count` workers, and then starts their heartbeats. Those name `shuffle_keys`, and
+    /// are spread evenly over each `interval`.
     pub async fn join(
         master: SocketAddr,
         count: u32,
         shuffle_keys: &[String],
+        interval: Duration,
     ) -> Result<Self, Error> {
+        let workers = stream::iter(0..count).map(|number| register(master, number));
+        let workers: Vec<_> = workers.buffered(REGISTERING_AT_ONCE).try_collect().await?;
         let mut heartbeats = JoinSet::new();
-        for number in 0..count {
-            let connection = Connection::open(&master.ip().to_string(), master.port()).await?;
-            let worker = registration(number);
-            let reply: pb::RegisterWorkerResponse = connection.ask(MASTER, &worker).await?;
-            if !reply.success {
-                return Err(client::Error::Failure(reply.message).into());
-            }
-            let first = Instant::now() + HEARTBEAT_INTERVAL * number / count;
-            heartbeats.spawn(beat(connection, worker, shuffle_keys.to_vec(), first));
+        let answered = Arc::<AtomicU64>::default();
+        for (number, (connection, worker)) in (0..).zip(workers) {
+            let first = Instant::now() + interval * number / count;
+            let ticks = interval_at(first, interval);
+            heartbeats.spawn(beat(
+                connection,
+                worker,
+                shuffle_keys.to_vec(),
+                ticks,
+                answered.clone(),
+            ));
         }
-        Ok(Self { heartbeats })
+        Ok(Self {
+            heartbeats,
+            answered,
+        })
+    }
+
+    /// How many have been answered so far.
+    pub fn heartbeats(&self) -> u64 {
+        self.answered.load(Ordering::Relaxed)
     }
 
     /// Fails if a heartbeat has.
@@ -50,6 +68,19 @@ impl Fleet {
             None => Ok(()),
         }
     }
+}
+
+async fn register(
+    master: SocketAddr,
+    number: u32,
+) -> Result<(Connection, pb::RegisterWorker), Error> {
+    let connection = Connection::open(&master.ip().to_string(), master.port()).await?;
+    let worker = registration(number);
+    let reply: pb::RegisterWorkerResponse = connection.ask(MASTER, &worker).await?;
+    if !reply.success {
+        return Err(client::Error::Failure(reply.message).into());
+    }
+    Ok((connection, worker))
 }
 
 fn registration(number: u32) -> pb::RegisterWorker {
@@ -77,7 +108,8 @@ async fn beat(
     master: Connection,
     worker: pb::RegisterWorker,
     active_shuffle_keys: Vec<String>,
-    first: Instant,
+    mut ticks: Interval,
+    answered: Arc<AtomicU64>,
 ) -> Result<(), Error> {
     let mut heartbeat = pb::HeartbeatFromWorker {
         host: worker.host,
@@ -89,7 +121,6 @@ async fn beat(
         active_shuffle_keys,
         ..Default::default()
     };
-    let mut ticks = interval_at(first, HEARTBEAT_INTERVAL);
     loop {
         ticks.tick().await;
         heartbeat.request_id = request_id();
@@ -97,5 +128,6 @@ async fn beat(
         if !reply.registered {
             return Err(Error::Forgotten(heartbeat.host));
         }
+        answered.fetch_add(1, Ordering::Relaxed);
     }
 }

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use croupier_bench::remote::{Batches, Stage, Traffic};
 use croupier_celeborn::client::Connection;
 use croupier_celeborn::protocol::ShuffleKey;
@@ -51,10 +51,7 @@ impl<'a> Cluster<'a> {
         let mut budget_bytes = 0;
 
         let (master, address) = if contender == Contender::Peer {
-            let stock = bench
-                .stock
-                .as_ref()
-                .context("stock Celeborn is missing: give --celeborn-home, or --alone")?;
+            let stock = bench.require_stock()?;
             let mut master = stock.master(sandbox, 0, &patient)?;
             master.process.wait_for_line("Master started")?;
             if count > 0 {

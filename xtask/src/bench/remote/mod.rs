@@ -2,7 +2,10 @@
 
 pub mod beyond_cache;
 mod cluster;
+pub mod failover;
 mod floor;
+mod group;
+pub mod masters;
 pub mod push;
 pub mod queries;
 pub mod ranges;
@@ -14,12 +17,17 @@ pub mod wide;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use xtask::stock::Stock;
 
 use super::table::{self, Figure, Side};
 use super::{Bench, Contender};
 
 impl Bench {
+    fn require_stock(&self) -> Result<&Stock> {
+        (self.stock.as_ref()).context("stock Celeborn is missing: give --celeborn-home, or --alone")
+    }
+
     /// Stock Celeborn's figures, unless Croupier is measured alone.
     fn of_stock(
         &self,

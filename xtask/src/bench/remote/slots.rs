@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use croupier_bench::remote::Fleet;
-use croupier_celeborn::client::Shuffle;
+use croupier_celeborn::client::{Connection, Shuffle};
+use croupier_celeborn::protocol::ShuffleKey;
 use xtask::settings::Settings;
 
 use super::cluster::{APP_ID, Cluster};
@@ -13,7 +14,9 @@ use crate::bench::{Bench, usage};
 
 const PARTITIONS: u32 = 2000;
 /// Stay registered, and are named in every heartbeat.
-const LIVE_SHUFFLES: u32 = 50;
+pub const LIVE_SHUFFLES: u32 = 50;
+/// Ten times as often as real workers, so that a short run meets many.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(3);
 
 pub fn run(bench: &Bench) -> Result<()> {
     let measure = |contender| {
@@ -24,9 +27,10 @@ pub fn run(bench: &Bench) -> Result<()> {
                 .map(|id| format!("{APP_ID}-{id}"))
                 .collect();
             let mut times = bench.runtime.block_on(async {
-                let mut fleet = Fleet::join(cluster.address, workers, &keys).await?;
+                let mut fleet =
+                    Fleet::join(cluster.address, workers, &keys, HEARTBEAT_INTERVAL).await?;
                 for _ in 0..LIVE_SHUFFLES {
-                    place(&cluster).await?;
+                    place(&cluster.driver, cluster.next_key()?, PARTITIONS).await?;
                 }
                 time_requests(&cluster, bench.warm_up_of(contender) / 2).await?;
                 let times = time_requests(&cluster, bench.length).await?;
@@ -54,19 +58,20 @@ async fn time_requests(cluster: &Cluster<'_>, length: Duration) -> Result<Vec<Du
     let (first, mut times) = (Instant::now(), Vec::new());
     while times.is_empty() || first.elapsed() < length {
         let start = Instant::now();
-        let shuffle = place(cluster).await?;
+        let shuffle = place(&cluster.driver, cluster.next_key()?, PARTITIONS).await?;
         times.push(start.elapsed());
         shuffle.unregister(&cluster.driver).await?;
     }
     Ok(times)
 }
 
-async fn place(cluster: &Cluster<'_>) -> Result<Shuffle> {
-    let shuffle = Shuffle::place(&cluster.driver, cluster.next_key()?, PARTITIONS, true).await?;
+/// Asks for two copies of each partition, and requires them all.
+pub async fn place(master: &Connection, key: ShuffleKey, partitions: u32) -> Result<Shuffle> {
+    let shuffle = Shuffle::place(master, key, partitions, true).await?;
     let copies = shuffle.locations.len() as u32;
     ensure!(
-        copies == 2 * PARTITIONS,
-        "{copies} copies of {PARTITIONS} partitions were placed"
+        copies == 2 * partitions,
+        "{copies} copies of {partitions} partitions were placed"
     );
     Ok(shuffle)
 }
