@@ -16,6 +16,8 @@ use crate::protocol::{Mode, Place, Row, WorkerId, pb};
 const LATENCY_FLOOR_NANOS: f64 = 1e6;
 /// No disk is given less than this share of the best one's turns.
 const LEAST_SHARE: f64 = 1e-6;
+/// Even a small shuffle has this many workers to choose from, so that it finds disks with room.
+const LEAST_CHOICE: usize = 128;
 const NO_PEER: u32 = u32::MAX;
 
 /// A worker that may be given slots. It has a disk that takes files.
@@ -26,7 +28,7 @@ pub(super) struct Candidate<'a> {
     pub disks: &'a mut [pb::DiskInfo],
 }
 
-/// Places the partitions on the first `max_workers` candidates, after putting them in a random
+/// Places the partitions on at most `max_workers` candidates, after putting them in a random
 /// order. `None` if there are too few.
 pub(super) fn place(
     request: &pb::RequestSlots,
@@ -44,7 +46,9 @@ pub(super) fn place(
     if let Some(other) = domain.first_stranger(candidates) {
         candidates.swap(1, other);
     }
-    let chosen = max_workers.max(copies).min(candidates.len());
+    // Weighing more workers than there are slots would cost time and spread them no further.
+    let enough = LEAST_CHOICE.max(copies * request.partition_ids.len());
+    let chosen = max_workers.min(enough).max(copies).min(candidates.len());
     let candidates = &mut candidates[..chosen];
 
     let targets = targets(request, candidates, partition_size);
