@@ -4,5 +4,6 @@
 
 pub mod activity;
 pub mod budget;
+pub mod host;
 pub mod metrics;
 pub mod settings;

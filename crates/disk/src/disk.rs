@@ -5,19 +5,21 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use croupier_base::activity::{Resource, Waiting};
 use croupier_base::metrics::Timer;
 use croupier_sys::PageLoader;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use crate::denials::Denials;
 use crate::health::Vitals;
 use crate::open_files::OpenFiles;
 use crate::pipes::Pipes;
 use crate::queue::FairQueue;
+use crate::system::{self, Idlers};
 use crate::{DiskHealth, Io, Options, Tenant};
 
 /// What one job may open whatever the count says: a data file, an index, and a path's parent.
@@ -32,8 +34,8 @@ pub(crate) struct Shared {
     name: String,
     max_threads: usize,
     boot_id: Option<u128>,
-    state: Mutex<State>,
-    work: Condvar,
+    pub(crate) state: Mutex<State>,
+    pub(crate) idlers: Idlers,
     pub(crate) options: Options,
     pub(crate) vitals: Vitals,
     pub(crate) denials: Denials,
@@ -44,17 +46,30 @@ pub(crate) struct Shared {
 }
 
 #[derive(Default)]
-struct State {
-    queue: FairQueue<Queued>,
+pub(crate) struct State {
+    pub(crate) queue: FairQueue<Queued>,
     threads: usize,
-    closed: bool,
+    pub(crate) closed: bool,
 }
 
-struct Queued {
+pub(crate) struct Queued {
     job: Box<dyn Job>,
     at: Instant,
     /// Nobody waits for the service's own work.
     _waiting: Option<Waiting>,
+}
+
+impl Queued {
+    pub(crate) fn run(self, disk: &Disk, thread: usize) {
+        let Self { job, at, _waiting } = self;
+        if job.is_abandoned() {
+            return drop(job);
+        }
+        let io = Io::begin(disk, thread);
+        disk.0.queue_wait.record(io.started().duration_since(at));
+        // A bug costs the job's connection and not the disk's thread.
+        let _ = catch_unwind(AssertUnwindSafe(|| job.run(&io)));
+    }
 }
 
 trait Job: Send {
@@ -123,7 +138,7 @@ impl Disk {
             boot_id: (options.faults.as_ref())
                 .map_or_else(croupier_sys::boot_id, |faults| faults.boot_id()),
             state: Mutex::default(),
-            work: Condvar::new(),
+            idlers: Idlers::default(),
             vitals: Vitals::new(max_threads, options.hung_after, options.probe_interval),
             denials: Denials::default(),
             files: OpenFiles::new(kept_open),
@@ -214,7 +229,7 @@ impl Disk {
         let has_threads_left = state.threads < self.0.max_threads;
         // Unlocked first, or the woken thread would go straight back to sleep on the lock.
         drop(state);
-        if !self.0.work.notify_one() && has_threads_left {
+        if !self.0.idlers.notify_one() && has_threads_left {
             self.add_thread();
         }
     }
@@ -224,36 +239,11 @@ impl Disk {
         if state.threads == self.0.max_threads || state.queue.len() == 0 {
             return;
         }
-        let (disk, thread) = (self.clone(), state.threads);
-        let builder = std::thread::Builder::new().name(format!("disk-{}", self.0.number));
-        match builder.spawn(move || disk.serve(thread)) {
-            Ok(_) => state.threads += 1,
+        match system::start_thread(self.clone(), state.threads) {
+            Ok(()) => state.threads += 1,
             // The job stays queued, and the next one tries again.
             Err(error) => tracing::warn!("cannot start a thread for {}: {error}", self.0.name),
         }
-    }
-
-    fn serve(&self, thread: usize) {
-        self.0.files.let_this_thread_close();
-        let mut state = self.0.state.lock();
-        while !state.closed {
-            let Some(queued) = state.queue.pop() else {
-                self.0.work.wait(&mut state);
-                continue;
-            };
-            MutexGuard::unlocked(&mut state, || {
-                let Queued { job, at, _waiting } = queued;
-                if job.is_abandoned() {
-                    return drop(job);
-                }
-                let io = Io::begin(self, thread);
-                self.0.queue_wait.record(io.started().duration_since(at));
-                // A bug costs the job's connection and not the disk's thread.
-                let _ = catch_unwind(AssertUnwindSafe(|| job.run(&io)));
-            });
-        }
-        drop(state);
-        self.0.files.close_all();
     }
 
     /// Frees the jobs of closed connections, which a hung disk would keep for ever.
@@ -272,7 +262,7 @@ impl Disk {
         state.closed = true;
         let queue = std::mem::take(&mut state.queue);
         drop(state);
-        self.0.work.notify_all();
+        self.0.idlers.notify_all();
         drop(queue);
     }
 }

@@ -2,19 +2,19 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use croupier_base::activity::Activity;
 use croupier_base::metrics::Metric;
 use croupier_sys::PageLoader;
+use tokio::time::Instant;
 
 use crate::pipes::Pipes;
-use crate::root::{Mount, Root};
+use crate::root::Root;
+use crate::system::{Ticker, find_mounts};
 use crate::{Dir, Disk, DiskHealth, Io, Options, Tenant};
 
-/// A root that takes longer at the start is a disk of its own, and does not hold up the others.
-const START_PATIENCE: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(250);
 const HARD_DISK_THREADS: usize = 4;
 const FLASH_THREADS: usize = 16;
@@ -43,7 +43,7 @@ pub struct DiskStatus {
 pub struct Disks {
     roots: Vec<Arc<Root>>,
     disks: Vec<Disk>,
-    stop_watching: mpsc::Sender<()>,
+    watch: Ticker,
 }
 
 impl Disks {
@@ -112,14 +112,12 @@ impl Disks {
             disks.push(new_disk(0, "none".to_owned(), None));
         }
 
-        let (stop_watching, stopped) = mpsc::channel();
-        let watched = (roots.clone(), disks.clone());
-        let thread = std::thread::Builder::new().name("disk-watch".to_owned());
-        thread.spawn(move || watch(&watched.0, &watched.1, options.probe_interval, &stopped))?;
+        let interval = options.probe_interval;
+        let watch = Ticker::start(TICK.min(interval), watch(roots.clone(), &disks, interval))?;
         Ok(Self {
             roots,
             disks,
-            stop_watching,
+            watch,
         })
     }
 
@@ -195,7 +193,7 @@ impl Disks {
 
     /// Drops what is queued, and lets the threads end.
     pub fn close(&self) {
-        let _ = self.stop_watching.send(());
+        self.watch.stop();
         self.disks.iter().for_each(Disk::close);
     }
 }
@@ -204,22 +202,6 @@ impl Drop for Disks {
     fn drop(&mut self) {
         self.close();
     }
-}
-
-fn find_mounts(roots: &[PathBuf], options: &Options) -> io::Result<Vec<Option<Mount>>> {
-    let deadline = Instant::now() + START_PATIENCE;
-    let mut answers = Vec::new();
-    for root in roots {
-        let (answer, receiver) = mpsc::channel();
-        let (root, opener) = (root.clone(), options.opener);
-        std::thread::Builder::new().spawn(move || answer.send(Mount::find(&root, opener)))?;
-        answers.push(receiver);
-    }
-    let left = || deadline.saturating_duration_since(Instant::now());
-    Ok(answers
-        .iter()
-        .map(|answer| answer.recv_timeout(left()).ok()?.ok())
-        .collect())
 }
 
 /// Work that recurs, but is not queued again before its last round has ended.
@@ -239,14 +221,14 @@ impl Chore {
 }
 
 /// Touches no disk itself, so that it can report one that hangs.
-fn watch(roots: &[Arc<Root>], disks: &[Disk], interval: Duration, stopped: &mpsc::Receiver<()>) {
+fn watch(roots: Vec<Arc<Root>>, disks: &[Disk], interval: Duration) -> impl FnMut() + use<> {
     let probes: Vec<Chore> = roots.iter().map(|_| Chore::default()).collect();
     let mut watched: Vec<_> = disks
         .iter()
-        .map(|disk| (disk, Chore::default(), DiskHealth::Healthy))
+        .map(|disk| (disk.clone(), Chore::default(), DiskHealth::Healthy))
         .collect();
     let mut last_probe = Instant::now();
-    while stopped.recv_timeout(TICK.min(interval)) == Err(mpsc::RecvTimeoutError::Timeout) {
+    move || {
         if last_probe.elapsed() >= interval {
             last_probe = Instant::now();
             for (root, chore) in roots.iter().zip(&probes) {

@@ -35,4 +35,8 @@ pub trait Faults: Send + Sync {
     fn boot_id(&self) -> Option<u128> {
         croupier_sys::boot_id()
     }
+
+    /// Resolves when the disk under `root` takes its next job. In a simulation, nothing may block.
+    #[cfg(feature = "simulation")]
+    fn wait_for_device(&self, root: &Path) -> std::pin::Pin<Box<dyn Future<Output = ()> + Send>>;
 }

@@ -1,5 +1,7 @@
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 /// A read error cannot be probed for, so it is remembered for this many probes.
 const PROBES_AFTER_ERROR: u32 = 5;

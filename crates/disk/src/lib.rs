@@ -17,6 +17,8 @@ mod queue;
 mod root;
 mod settings;
 mod space;
+#[cfg_attr(feature = "simulation", path = "simulated.rs")]
+mod system;
 
 pub use croupier_base::activity::Tenant;
 pub use delete::Deletion;

@@ -6,10 +6,11 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use foldhash::HashMap;
+use croupier_base::host::HashMap;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::OpenFile;
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use croupier_base::activity::Tenant;
-use foldhash::HashMap;
+use croupier_base::host::HashMap;
 
 pub(crate) struct FairQueue<T> {
     waiting: HashMap<Tenant, VecDeque<T>>,

@@ -16,6 +16,8 @@ mod remote;
 mod server;
 mod source;
 mod status;
+#[cfg_attr(feature = "simulation", path = "simulated.rs")]
+mod system;
 mod traffic;
 
 pub use closed::Closed;
@@ -26,3 +28,6 @@ pub use relay::relay;
 pub use remote::Remote;
 pub use server::{Counters, Options, Server};
 pub use source::{Sink, Source, Step};
+pub use system::Listener;
+#[cfg(feature = "simulation")]
+pub use system::{Network, install};

@@ -3,24 +3,25 @@
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use croupier_auth::{AuthError, RecordLayer};
 use croupier_base::activity::Tenant;
 use croupier_base::budget::{Account, Lease, Pool};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpStream, ToSocketAddrs};
+use tokio::time::Instant;
 
 use crate::inbox::{self, Inbox};
 use crate::layers::Layers;
 use crate::outbox::Obstacle;
 use crate::overdraft::Overdraft;
 use crate::status::Status;
+use crate::system::{self, Destination, Socket};
 use crate::traffic::Traffic;
 use crate::{Closed, Options, Outbox};
 
@@ -29,7 +30,7 @@ const LINGER: Duration = Duration::from_secs(1);
 
 /// A connection. Nothing here blocks.
 pub struct Link {
-    socket: TcpStream,
+    socket: Socket,
     peer: SocketAddr,
     layers: Layers,
     inbox: Inbox,
@@ -44,7 +45,7 @@ impl Link {
     pub const PREPAY_MARGIN: usize = inbox::FRUGAL_READ;
 
     pub(crate) fn new(
-        socket: TcpStream,
+        socket: Socket,
         peer: SocketAddr,
         status: Arc<Status>,
         options: &Options,
@@ -68,10 +69,8 @@ impl Link {
     }
 
     /// Connects to a peer. No server watches the link, so time-outs are the caller's business.
-    pub async fn dial(address: impl ToSocketAddrs, options: &Options) -> io::Result<Self> {
-        let socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
-        let peer = socket.peer_addr()?;
+    pub async fn dial(address: impl Destination, options: &Options) -> io::Result<Self> {
+        let (socket, peer) = system::connect(address).await?;
         let status = Arc::new(Status::new());
         Ok(Self::new(
             socket,
@@ -120,7 +119,7 @@ impl Link {
 
     /// A descriptor that keeps the connection open after the link is dropped.
     pub fn copy_socket(&self) -> io::Result<OwnedFd> {
-        self.socket.as_fd().try_clone_to_owned()
+        system::export(&self.socket)
     }
 
     /// Gives a new link what another process has read from its socket.

@@ -7,9 +7,9 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use croupier_base::budget::{Account, Lease};
-use tokio::net::TcpStream;
 
 use crate::layers::Layers;
+use crate::system::Socket;
 use crate::{Closed, Sink, Source, Step};
 
 /// Short replies that a peer may leave unread before its requests stop being read.
@@ -188,7 +188,7 @@ impl Outbox {
     pub(crate) fn poll_flush(
         &mut self,
         cx: &mut Context<'_>,
-        socket: &TcpStream,
+        socket: &Socket,
         layers: &mut Layers,
     ) -> Poll<Result<(), Closed>> {
         // Encrypting is slower than sending, so there a turn is one batch.
@@ -217,7 +217,7 @@ impl Outbox {
     fn poll_send(
         &mut self,
         cx: &mut Context<'_>,
-        socket: &TcpStream,
+        socket: &Socket,
         layers: &mut Layers,
     ) -> Poll<Result<usize, Closed>> {
         let at_once = if layers.is_empty() { MAX_SLICES } else { 1 };
@@ -240,7 +240,7 @@ impl Outbox {
         }))
     }
 
-    fn send_wire(&mut self, socket: &TcpStream) -> io::Result<usize> {
+    fn send_wire(&mut self, socket: &Socket) -> io::Result<usize> {
         if let Some(Part::Source(next)) = self.parts.front_mut() {
             next.read_ahead();
         }
@@ -265,7 +265,7 @@ impl Outbox {
     }
 }
 
-fn sink<'a>(socket: &'a TcpStream, next: Option<&Part>) -> Sink<'a> {
+fn sink<'a>(socket: &'a Socket, next: Option<&Part>) -> Sink<'a> {
     Sink {
         socket,
         most: TURN_BYTES,

@@ -4,11 +4,12 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use croupier_base::budget::Pool;
+use croupier_base::host::HashMap;
 use croupier_base::settings::Setting;
-use foldhash::HashMap;
+use tokio::time::Instant;
 
 use crate::status::Status;
 

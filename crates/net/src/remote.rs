@@ -1,6 +1,6 @@
 //! What other threads ask of a running server, when its connections move between processes.
 
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::mpsc as blocking;
 
@@ -8,12 +8,13 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
+use crate::system::{self, Detached};
 use crate::{Closed, Link};
 
 pub(crate) type Serve = Box<dyn FnOnce(Link) -> BoxFuture<'static, Result<(), Closed>> + Send>;
 
 pub(crate) enum Order {
-    Adopt(TcpStream, SocketAddr, Serve),
+    Adopt(Detached, SocketAddr, Serve),
     StopAccepting,
     WakeAll,
 }
@@ -41,8 +42,7 @@ impl Remote {
     ) where
         F: Future<Output = Result<(), Closed>> + Send + 'static,
     {
-        let socket = TcpStream::from(socket);
-        if socket.set_nonblocking(true).is_ok() {
+        if let Ok(socket) = system::import(socket) {
             let serve = Box::new(move |link| serve(link).boxed());
             self.order(Order::Adopt(socket, peer, serve));
         }

@@ -1,33 +1,29 @@
 //! The listener, the network threads and the table of connections.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use croupier_base::activity::Activity;
 use croupier_base::budget::Pool;
 use croupier_base::metrics::Counter;
-use foldhash::HashMap;
 use futures_util::future::OptionFuture;
-use socket2::SockRef;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, Id, JoinSet};
+use tokio::time::Instant;
 
 use crate::overdraft::Overdraft;
 use crate::remote::{Order, Orders, Remote};
 use crate::status::Status;
+use crate::system::{self, AcceptThread, Detached, Incoming, Listener, NetworkThread, Socket};
 use crate::{Closed, Link, reaper};
 
 const TICK: Duration = Duration::from_millis(100);
 /// A stop waits this long for a request on a connection that is owed nothing.
 const QUIET_AT_STOP: Duration = Duration::from_secs(1);
-/// Tasks polled between two looks at the sockets and at what the disks have finished.
-const POLLS_BETWEEN_EVENTS: u32 = 8;
 
 /// How a server runs.
 #[derive(Clone)]
@@ -75,13 +71,13 @@ pub struct Server {
     address: SocketAddr,
     remote: Remote,
     stop: Option<oneshot::Sender<Duration>>,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<AcceptThread>,
 }
 
 impl Server {
     /// Starts its threads, and runs `serve` as a task for each connection.
     pub fn start<F>(
-        listener: std::net::TcpListener,
+        listener: Listener,
         options: Options,
         serve: impl Fn(Link) -> F + Send + Sync + 'static,
     ) -> io::Result<Self>
@@ -89,52 +85,22 @@ impl Server {
         F: Future<Output = Result<(), Closed>> + Send + 'static,
     {
         let address = listener.local_addr()?;
-        listener.set_nonblocking(true)?;
-        // Accepted sockets inherit these.
-        let socket = SockRef::from(&listener);
-        socket.set_tcp_nodelay(true)?;
-        socket.set_keepalive(options.keep_alive)?;
-        options
-            .receive_buffer
-            .map(|size| socket.set_recv_buffer_size(size))
-            .transpose()?;
-        options
-            .send_buffer
-            .map(|size| socket.set_send_buffer_size(size))
-            .transpose()?;
-
         let mut acceptor = Acceptor {
             workers: (0..options.threads)
                 .map(|_| Worker::start())
                 .collect::<io::Result<_>>()?,
-            options: Arc::new(options),
+            options: Arc::new(options.clone()),
             serve: Arc::new(serve),
             tasks: JoinSet::new(),
-            connections: HashMap::default(),
+            connections: BTreeMap::new(),
             overdraft: Overdraft::default(),
         };
         let (stop, stopped) = oneshot::channel();
         let (remote, orders) = Remote::new();
-        let (started, has_started) = std::sync::mpsc::channel();
-        // The runtime lives and dies on its thread, since the caller may be inside another.
-        let thread = std::thread::Builder::new()
-            .name("accept".to_owned())
-            .spawn(move || {
-                let run = || -> io::Result<()> {
-                    Builder::new_current_thread()
-                        .enable_all()
-                        .build()?
-                        .block_on(async {
-                            let listener = TcpListener::from_std(listener)?;
-                            let _ = started.send(Ok(()));
-                            let deadline = acceptor.accept(listener, stopped, orders).await;
-                            acceptor.stop(deadline).await;
-                            Ok(())
-                        })
-                };
-                let _ = started.send(run());
-            })?;
-        has_started.recv().map_err(io::Error::other)??;
+        let thread = AcceptThread::start(listener, &options, |listener| async move {
+            let deadline = acceptor.accept(listener, stopped, orders).await;
+            acceptor.stop(deadline).await;
+        })?;
         Ok(Self {
             address,
             remote,
@@ -165,34 +131,21 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.stop = None;
         if let Some(thread) = self.thread.take() {
-            let _ = thread.join();
+            thread.join();
         }
     }
 }
 
-/// A network thread. Each has its own runtime, so a connection never moves or wakes a neighbour.
 struct Worker {
-    handle: Handle,
+    thread: NetworkThread,
     connections: usize,
-    _keeps_running: oneshot::Sender<()>,
 }
 
 impl Worker {
     fn start() -> io::Result<Self> {
-        let runtime = Builder::new_current_thread()
-            .enable_all()
-            .event_interval(POLLS_BETWEEN_EVENTS)
-            .global_queue_interval(POLLS_BETWEEN_EVENTS / 4)
-            .build()?;
-        let handle = runtime.handle().clone();
-        let (_keeps_running, stopped) = oneshot::channel();
-        std::thread::Builder::new()
-            .name("net".to_owned())
-            .spawn(move || runtime.block_on(stopped))?;
         Ok(Self {
-            handle,
+            thread: NetworkThread::start()?,
             connections: 0,
-            _keeps_running,
         })
     }
 }
@@ -208,7 +161,7 @@ struct Acceptor<S> {
     serve: Arc<S>,
     workers: Vec<Worker>,
     tasks: JoinSet<()>,
-    connections: HashMap<Id, Connection>,
+    connections: BTreeMap<Id, Connection>,
     overdraft: Overdraft,
 }
 
@@ -220,7 +173,7 @@ where
     /// Returns the time that connections get to finish.
     async fn accept(
         &mut self,
-        listener: TcpListener,
+        listener: Incoming,
         mut stopped: oneshot::Receiver<Duration>,
         mut orders: Orders,
     ) -> Duration {
@@ -261,7 +214,7 @@ where
                         (self.connections.values()).for_each(|one| one.status.waker.wake());
                     }
                 },
-                Some(accepted) = OptionFuture::from(listener.as_ref().map(TcpListener::accept)),
+                Some(accepted) = OptionFuture::from(listener.as_ref().map(Incoming::accept)),
                     if newcomer.is_none() && !is_paused => match accepted {
                     Ok(accepted) => newcomer = Some(accepted),
                     Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -274,8 +227,8 @@ where
         }
     }
 
-    fn spawn(&mut self, socket: TcpStream, peer: SocketAddr) {
-        if let Ok(socket) = socket.into_std() {
+    fn spawn(&mut self, socket: Socket, peer: SocketAddr) {
+        if let Ok(socket) = system::detach(socket) {
             let serve = self.serve.clone();
             self.run(socket, peer, move |link| serve(link));
         }
@@ -283,7 +236,7 @@ where
 
     fn run<G>(
         &mut self,
-        socket: std::net::TcpStream,
+        socket: Detached,
         peer: SocketAddr,
         serve: impl FnOnce(Link) -> G + Send + 'static,
     ) where
@@ -301,7 +254,7 @@ where
         let (options, own_status) = (self.options.clone(), status.clone());
         let overdraft = self.overdraft.clone();
         let connection = async move {
-            let Ok(socket) = TcpStream::from_std(socket) else {
+            let Ok(socket) = system::attach(socket) else {
                 return;
             };
             let link = Link::new(socket, peer, own_status, &options, overdraft);
@@ -317,7 +270,7 @@ where
         };
         worker.connections += 1;
         self.options.counters.open.add(1);
-        let task = self.tasks.spawn_on(connection, &worker.handle);
+        let task = self.tasks.spawn_on(connection, &worker.thread.handle);
         self.connections.insert(
             task.id(),
             Connection {

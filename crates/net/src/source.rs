@@ -1,12 +1,10 @@
 //! Bytes of a reply that are not in memory.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::task::{Context, Poll};
 
-use tokio::io::Interest;
-use tokio::net::TcpStream;
-
+use crate::system::{self, Socket};
 use crate::{Buffer, Closed};
 
 /// A part of a reply that is loaded as it is sent. No method may block.
@@ -34,7 +32,7 @@ pub enum Step {
 
 /// A socket, lent for one write.
 pub struct Sink<'a> {
-    pub(crate) socket: &'a TcpStream,
+    pub(crate) socket: &'a Socket,
     /// The most to write, so that the thread's other connections get a turn.
     pub most: usize,
     /// The next part is ready, so a packet that is not full may wait for it.
@@ -47,7 +45,7 @@ impl Sink<'_> {
         &self,
         send: impl FnOnce(BorrowedFd<'_>) -> io::Result<usize>,
     ) -> io::Result<usize> {
-        match (self.socket).try_io(Interest::WRITABLE, || send(self.socket.as_fd())) {
+        match system::write(self.socket, send) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(0),
             other => other,
         }

@@ -17,12 +17,12 @@ use crate::network::{Dialer, Network, PATIENCE};
 use crate::pb::{self, Change, Peer, Profile, Role};
 use crate::service::IncomingSnapshot;
 use crate::storage::{self, Log, LogDirectory, Mirror, Records};
+use crate::system::{ENTRIES_BETWEEN_CHECKPOINTS, ENTRIES_KEPT, with_randomness};
 use crate::types::{LeaderId, Metrics, Types};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
-/// Beyond either, entries that the records reflect are dropped from the log.
+/// Beyond it, entries that the records reflect are dropped from the log.
 const MAX_LOG_BYTES: usize = 8 << 20;
-const ENTRIES_BETWEEN_CHECKPOINTS: u64 = 5000;
 const MAX_FORWARDED: usize = 16;
 
 /// How a master takes part.
@@ -126,7 +126,7 @@ impl Group {
             Log(mirror.clone()),
         );
         let raft = Raft::new(id, config.into(), network.clone(), log, records.clone());
-        let raft = raft.await.map_err(Error::raft)?;
+        let raft = with_randomness(raft).await.map_err(Error::raft)?;
         // Its first metrics are empty, and would have a member tell its peers that it is blank.
         let has_loaded = |metrics: &Metrics| metrics.membership_config.nodes().count() == members;
         (raft.wait(None).metrics(has_loaded, "load").await).map_err(Error::raft)?;
@@ -314,6 +314,7 @@ fn config(election_timeout: Duration, is_alone: bool) -> Result<Config, Error> {
         allow_log_reversion: Some(true),
         backoff: Some("50ms 100ms ...200ms".to_owned()),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_BETWEEN_CHECKPOINTS),
+        max_in_snapshot_log_to_keep: ENTRIES_KEPT,
         ..Config::default()
     };
     config.validate().map_err(Error::raft)

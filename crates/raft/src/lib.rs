@@ -12,6 +12,8 @@ mod membership;
 mod network;
 mod service;
 mod storage;
+#[cfg_attr(feature = "simulation", path = "simulated.rs")]
+mod system;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 mod types;

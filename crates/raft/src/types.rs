@@ -7,8 +7,9 @@ use openraft::EntryPayload;
 use openraft::type_config::alias::StoredMembershipOf;
 
 use crate::pb::{self, entry::Payload};
+use crate::system::Runtime;
 
-openraft::declare_raft_types!(pub Types: D = pb::Changes, R = (), Node = pb::Node);
+openraft::declare_raft_types!(pub Types: D = pb::Changes, R = (), Node = pb::Node, AsyncRuntime = Runtime);
 
 pub type LeaderId = openraft::impls::leader_id_adv::LeaderId<u64, u64>;
 pub type Entry = openraft::Entry<LeaderId, EntryPayload<pb::Changes, Membership>>;

@@ -78,6 +78,8 @@ pub struct Core {
     pub had_state: bool,
     pub started: bool,
     pub closing: bool,
+    /// Without copies, whether commits are applied all the same.
+    pub remembers: bool,
     pub waiters: Waiters,
 }
 
@@ -161,6 +163,7 @@ impl Shared {
                 had_state: false,
                 started: false,
                 closing: false,
+                remembers: false,
                 waiters: Waiters::default(),
             }),
             work: Condvar::new(),
@@ -220,6 +223,13 @@ impl Core {
             return Commit::failed(CommitError::Closed);
         }
         if self.slots.is_empty() {
+            if self.remembers {
+                self.sequence += 1;
+                for mut record in records {
+                    record.set_sequence(self.sequence);
+                    self.table.apply(record);
+                }
+            }
             return Commit::settled(Ok(()));
         }
         self.sequence += 1;

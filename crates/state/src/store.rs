@@ -46,6 +46,14 @@ impl Store {
         }
     }
 
+    /// A store without threads, which acknowledges at once and keeps all until it is dropped.
+    #[cfg(feature = "simulation")]
+    pub fn in_memory() -> Self {
+        let store = Self::volatile();
+        store.shared.core.lock().remembers = true;
+        store
+    }
+
     pub(crate) fn open_on(
         storage: Arc<dyn Storage>,
         dirs: &[PathBuf],

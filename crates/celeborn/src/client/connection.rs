@@ -72,6 +72,11 @@ impl Connection {
         })
     }
 
+    /// Whether it has not ended, as far as this side knows.
+    pub fn is_open(&self) -> bool {
+        !self.calls.is_closed()
+    }
+
     /// Asks an endpoint on a control port.
     pub async fn ask<R: Typed>(&self, endpoint: &str, message: &impl Typed) -> Result<R, Error> {
         let content = Content::Message(message.to_bare());
@@ -207,7 +212,7 @@ fn poll_calls(
 }
 
 fn deliver(response: Response<'_, Waiter>) -> Result<(), Closed> {
-    let began = response.began;
+    let began = response.began.into_std();
     let outcome = match response.outcome {
         Ok(body) => Ok(Reply {
             began,

@@ -25,14 +25,13 @@ mod transport;
 mod workers;
 
 use std::io;
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
 use croupier_auth::AuthError;
 use croupier_base::metrics::Metric;
 use croupier_base::settings::{Declaration, SettingError, Settings};
-use croupier_net::{Options, Server};
+use croupier_net::{Listener, Options, Server};
 use croupier_raft::{CallError, Group, LogDirectory};
 use croupier_state::Store;
 use tokio::sync::watch;
@@ -155,17 +154,17 @@ impl Master {
     }
 
     /// Serves the port for applications.
-    pub fn serve(&self, listener: TcpListener) -> io::Result<Server> {
+    pub fn serve(&self, listener: Listener) -> io::Result<Server> {
         self.0.serve(listener, Port::Public)
     }
 
     /// Serves the port for workers.
-    pub fn serve_internal(&self, listener: TcpListener) -> io::Result<Server> {
+    pub fn serve_internal(&self, listener: Listener) -> io::Result<Server> {
         self.0.serve(listener, Port::Internal)
     }
 
     /// Serves the port for other masters.
-    pub fn serve_raft(&self, listener: TcpListener) -> io::Result<Server> {
+    pub fn serve_raft(&self, listener: Listener) -> io::Result<Server> {
         self.0.serve(listener, Port::Raft)
     }
 

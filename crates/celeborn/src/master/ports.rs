@@ -1,13 +1,12 @@
 //! A master's ports, and who is let in at each.
 
 use std::io;
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
 use croupier_base::budget::Pool;
 use croupier_base::settings::{SettingError, Settings};
-use croupier_net::{Closed, Link, Options, Server};
+use croupier_net::{Closed, Link, Listener, Options, Server};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -61,7 +60,7 @@ pub(super) fn options(settings: &Settings) -> Result<(Options, Options), Setting
 }
 
 impl Shared {
-    pub(super) fn serve(self: &Arc<Self>, listener: TcpListener, port: Port) -> io::Result<Server> {
+    pub(super) fn serve(self: &Arc<Self>, listener: Listener, port: Port) -> io::Result<Server> {
         let (shared, options) = match port {
             Port::Raft => (self.clone(), self.raft_options.clone()),
             _ => (self.clone(), self.options.clone()),

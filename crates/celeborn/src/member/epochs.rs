@@ -5,11 +5,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
 
 use croupier_state::{Batch, Commit, Store};
 use parking_lot::Mutex;
 use prost::Message;
+use tokio::time::Instant;
 
 use super::identity::RunRecord;
 use crate::worker::{RETIREMENT, ShuffleStatus};

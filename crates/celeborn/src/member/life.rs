@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use croupier_base::host::wall_clock;
 use croupier_state::Commit;
 use tracing::{info, warn};
 
@@ -19,7 +20,7 @@ pub(super) struct Life {
 
 impl Life {
     pub fn new(state: State) -> Self {
-        let since = SystemTime::now();
+        let since = wall_clock();
         Self { state, since }
     }
 }

@@ -14,14 +14,16 @@ mod settings;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use croupier_base::metrics::Metric;
 use croupier_base::settings::{Declaration, SettingError, Settings};
-use croupier_net::{Link, Server};
+use croupier_disk::Faults;
+use croupier_net::{Link, Listener, Server};
 use croupier_state::{CommitError, Store};
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tracing::warn;
 
 use self::epochs::Epochs;
@@ -90,8 +92,30 @@ impl Member {
         listeners: Listeners,
         masters: Vec<Address>,
     ) -> Result<(Self, Vec<Server>), StartError> {
+        Self::start_with_faults(
+            settings,
+            store,
+            security,
+            default_dir,
+            listeners,
+            masters,
+            None,
+        )
+    }
+
+    /// As [`start`](Self::start), with disks that a test controls.
+    pub fn start_with_faults(
+        settings: &Settings,
+        store: Arc<Store>,
+        security: Arc<Security>,
+        default_dir: &Path,
+        listeners: Listeners,
+        masters: Vec<Address>,
+        faults: Option<Arc<dyn Faults>>,
+    ) -> Result<(Self, Vec<Server>), StartError> {
         let config = Config::new(settings)?;
-        let data = DataPlane::open(settings, default_dir, Some(secure(&security)))?;
+        let data =
+            DataPlane::open_with_faults(settings, default_dir, Some(secure(&security)), faults)?;
         let (id, identity) = identify(&store, &config, &listeners)?;
         identity.store(&store).wait()?;
         let connection = || {
@@ -252,7 +276,7 @@ fn identify(
 ) -> io::Result<(WorkerId, Identity)> {
     let mut identity = Identity::recall(store);
     let before = identity.clone();
-    let port = |listener: &std::net::TcpListener| listener.local_addr().map(|at| at.port().into());
+    let port = |listener: &Listener| listener.local_addr().map(|at| at.port().into());
     let ports = [
         port(&listeners.rpc)?,
         port(&listeners.push)?,

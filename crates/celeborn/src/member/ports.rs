@@ -1,11 +1,10 @@
 //! A worker's ports, and who is let in at each.
 
 use std::io;
-use std::net::TcpListener;
 use std::sync::Arc;
-use std::time::Instant;
 
-use croupier_net::{Closed, Link, Options, Server};
+use croupier_net::{Closed, Link, Listener, Options, Server};
+use tokio::time::Instant;
 
 use super::Shared;
 use crate::protocol::{Bare, Status, Typed, check_app_id, control, pb};
@@ -16,12 +15,12 @@ use crate::worker::Port;
 /// The sockets that a worker listens on.
 #[allow(missing_docs, reason = "Celeborn's own names")]
 pub struct Listeners {
-    pub rpc: TcpListener,
-    pub push: TcpListener,
-    pub fetch: TcpListener,
-    pub replicate: TcpListener,
+    pub rpc: Listener,
+    pub push: Listener,
+    pub fetch: Listener,
+    pub replicate: Listener,
     /// With internal ports only.
-    pub internal: Option<TcpListener>,
+    pub internal: Option<Listener>,
 }
 
 #[derive(Clone, Copy)]

@@ -1,6 +1,6 @@
 //! Whether every driver uses this worker, as far as its master has said.
 
-use std::time::Instant;
+use tokio::time::Instant;
 
 use crate::master::DRIVERS_MEMORY;
 use crate::protocol::pb;

@@ -1,10 +1,11 @@
 //! The secrets of applications, which a worker gets from the master.
 
 use std::collections::{HashMap, HashSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use croupier_auth::Secret;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::masters::Masters;
 use crate::protocol::{DecodeError, check_app_id, pb};

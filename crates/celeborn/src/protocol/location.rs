@@ -3,7 +3,7 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use croupier_base::host::HashMap;
 
 use super::wire::count;
 use super::{DecodeError, Mode, WorkerId, pb};

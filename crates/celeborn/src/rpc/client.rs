@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
 
+use croupier_base::host::HashMap;
 use croupier_net::{Closed, Link, Part};
-use foldhash::HashMap;
+use tokio::time::Instant;
 
 use crate::protocol::{DecodeError, Header, Prefix, Slice};
 

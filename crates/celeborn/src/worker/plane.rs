@@ -3,12 +3,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use croupier_base::activity::Activity;
+use croupier_base::host::Background;
 use croupier_base::metrics::Metric;
 use croupier_base::settings::Settings;
 use croupier_disk::Faults;
 use croupier_net::{Closed, Counters, Link, Options};
-use parking_lot::Mutex;
-use tokio::runtime::{Builder, Runtime};
 
 use super::context::{Context, Signal};
 use super::error::{OpenError, RequestError};
@@ -48,9 +47,6 @@ struct Inner {
     background: Background,
 }
 
-/// A runtime that may be dropped inside another.
-struct Background(Mutex<Option<Runtime>>);
-
 impl DataPlane {
     /// Checks the settings, and returns the storage directories and the memory budget.
     pub fn needs(
@@ -85,20 +81,15 @@ impl DataPlane {
         let config = Config::new(settings, default_dir)?;
         let mut disk_options = croupier_disk::Options::new(settings, config.file_descriptors)?;
         disk_options.faults = faults;
-        let runtime = Builder::new_multi_thread()
-            .worker_threads(config.network_threads)
-            .thread_name("background")
-            .enable_all()
-            .build()?;
+        let background = Background::start(config.network_threads)?;
         let context = Arc::new(Context {
             memory: Memory::new(config.working_memory, config.memory_for_files).into(),
             config,
             metrics: Metrics::default(),
             activity: disk_options.activity.clone(),
-            background: runtime.handle().clone(),
+            background: background.handle().clone(),
             closed: Signal::default(),
         });
-        let background = Background(Some(runtime).into());
         let volumes = Volumes::open(&context, disk_options)?;
         let parts = Arc::new(Parts {
             shuffles: Shuffles::new(context.memory.slots.clone(), volumes.recover()?),
@@ -314,19 +305,5 @@ fn net_options(context: &Context, port: Port) -> Options {
             evicted: metrics.evicted_connections.clone(),
             activity: context.activity.clone(),
         },
-    }
-}
-
-impl Background {
-    fn stop(&self) {
-        if let Some(runtime) = self.0.lock().take() {
-            runtime.shutdown_background();
-        }
-    }
-}
-
-impl Drop for Background {
-    fn drop(&mut self) {
-        self.stop();
     }
 }

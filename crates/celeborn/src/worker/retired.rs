@@ -6,10 +6,11 @@
 //! run's have no driver to ask.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use croupier_base::budget::{Account, Lease};
-use foldhash::HashMap;
+use croupier_base::host::HashMap;
+use tokio::time::Instant;
 
 use super::storage::Names;
 

@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Instant, SystemTime};
+use std::time::UNIX_EPOCH;
 
 use croupier_base::budget::{Account, Lease};
-use foldhash::HashMap;
+use croupier_base::host::{HashMap, wall_clock};
 use parking_lot::{Mutex, RwLock};
+use tokio::time::Instant;
 
 use super::context::Signal;
 use super::error::RequestError;
@@ -89,7 +90,7 @@ impl Shuffles {
     pub fn new(memory: Account, mut recovered: Vec<Recovered>) -> Self {
         recovered.sort_by_key(|found| std::cmp::Reverse(found.generation));
         // The clock also passes the generations of directories that are still being deleted.
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let now = wall_clock().duration_since(UNIX_EPOCH).unwrap_or_default();
         let newest = recovered.first().map_or(0, |found| found.generation);
         let first_free = newest.saturating_add(1).max(now.as_micros() as u64);
         let (mut table, mut begun) = (HashMap::<_, Arc<Shuffle>>::default(), HashMap::default());

@@ -198,7 +198,7 @@ impl Indexes {
     }
 
     fn millis(&self, io: &Io<'_>) -> u64 {
-        io.started().duration_since(self.epoch).as_millis() as u64
+        (io.started().into_std().duration_since(self.epoch)).as_millis() as u64
     }
 }
 

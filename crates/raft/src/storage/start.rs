@@ -3,8 +3,9 @@
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, UNIX_EPOCH};
 
+use croupier_base::host::wall_clock;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use openraft::EntryPayload;
@@ -71,7 +72,7 @@ pub async fn load(
     }
     let mut stored = stored.unwrap_or_else(Stored::blank);
     // A copy that was absent has then a lower one, also if it had been started apart.
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let now = wall_clock().duration_since(UNIX_EPOCH).unwrap_or_default();
     stored.generation = (stored.generation + 1).max(now.as_micros() as u64);
     Ok(stored)
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::vec;
 
 use croupier_base::budget::{Account, Lease, Pool};
+use croupier_base::host::HashMap;
 use croupier_disk::{Disk, Io, Tenant};
-use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::{Gather, Scattered};

@@ -6,11 +6,12 @@
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use croupier_base::budget::{Lease, MODEST_BYTES};
 use croupier_disk::{Io, OpenFile, Pinned, Tenant};
 use croupier_net::{Buffer, Part, Source};
+use tokio::time::Instant;
 
 use super::piped::Piped;
 use super::range::{CopiedRange, DirectRange};

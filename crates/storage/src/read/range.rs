@@ -7,11 +7,12 @@ use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use croupier_base::budget::Lease;
 use croupier_disk::{Disk, Identity, Io, OpenFile, Pinned, Task, Tenant};
 use croupier_net::{Buffer, Closed, Sink, Source, Step};
+use tokio::time::Instant;
 
 use super::scattered::{PinnedExtents, Scattered};
 

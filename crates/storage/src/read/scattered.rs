@@ -4,9 +4,10 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use croupier_disk::{Io, OpenFile, Pinned};
+use tokio::time::Instant;
 
 use crate::{Extent, ExtentMap, Segments};
 

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 use croupier_base::budget::{Account, Lease};
+use croupier_base::host::HashMap;
 use croupier_disk::{Io, Tenant};
-use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 

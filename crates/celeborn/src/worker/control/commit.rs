@@ -2,10 +2,10 @@
 //! one, also after a restart.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::RwLockWriteGuard;
-use tokio::time::timeout_at;
+use tokio::time::{Instant, timeout_at};
 
 use super::settle::settle;
 use super::{Named, named};
@@ -47,7 +47,7 @@ pub async fn commit(
         }
     };
     let deadline = began + context.config.commit_timeout;
-    let outcome = timeout_at(deadline.into(), settled).await;
+    let outcome = timeout_at(deadline, settled).await;
     let (mut response, is_late) = response(reader, &shuffle, &request, deadline).await;
     // The files of the disks that have answered are committed all the same.
     if (outcome.is_err() || is_late) && response.status != i32::from(Status::Success) {
@@ -124,7 +124,7 @@ async fn response(
             Some((name, commit)) if commit.empty.contains(name) => true,
             Some((name, commit)) if !late.iter().any(|one| Arc::ptr_eq(one, &commit)) => {
                 let deadline = deadline.max(Instant::now() + LEAST_WAIT_FOR_INDEX);
-                match timeout_at(deadline.into(), reader.indexes.page(&commit, name)).await {
+                match timeout_at(deadline, reader.indexes.page(&commit, name)).await {
                     Ok(page) => page.is_ok_and(|page| {
                         let add = |layout| add(&mut response, &one, &commit, layout);
                         page.find(name).map(add).is_ok()

@@ -1,8 +1,9 @@
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use foldhash::HashMap;
+use croupier_base::host::HashMap;
 use futures_util::future::try_join_all;
+use tokio::time::Instant;
 
 use crate::protocol::{DecodeError, Location, Mode, ShuffleKey, Status, StorageType, WorkerId, pb};
 use crate::security::{Caller, are_rivals};

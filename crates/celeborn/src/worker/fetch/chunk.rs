@@ -3,12 +3,13 @@
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use croupier_base::budget::Lease;
 use croupier_disk::Io;
 use croupier_net::{Buffer, Part};
 use croupier_storage::{Assembly, Progress, ReadAhead, Scattered};
+use tokio::time::Instant;
 
 use super::Reader;
 use super::shares::Outlet;

@@ -1,7 +1,8 @@
 //! Sorts and copies in the background, one for all readers of a file.
 
 use std::sync::Arc;
-use std::time::Instant;
+
+use tokio::time::Instant;
 
 use super::cache::{Key, Kind};
 use super::indexes::Indexes;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use croupier_base::host::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 

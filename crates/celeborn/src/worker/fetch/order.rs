@@ -2,7 +2,7 @@
 //!
 //! Celeborn's client reads chunks as they arrive, so their order is the order of a map's rows.
 
-use foldhash::HashMap;
+use croupier_base::host::HashMap;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 const LEAST_PRUNED: usize = 16;

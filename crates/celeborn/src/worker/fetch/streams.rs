@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use croupier_base::budget::Lease;
-use foldhash::HashMap;
+use croupier_base::host::HashMap;
 use parking_lot::Mutex;
 
 use crate::security::Caller;

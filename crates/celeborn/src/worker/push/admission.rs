@@ -2,10 +2,10 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use croupier_base::budget::{ArrivalQueue, Lease};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::worker::storage::{Replica, Writer};
 

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::task::Poll;
 use std::thread::ThreadId;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use croupier_base::host::HashMap;
 use croupier_net::{Closed, Link, Options, Part};
-use foldhash::HashMap;
 use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{MissedTickBehavior, timeout};
+use tokio::time::{Instant, MissedTickBehavior, timeout};
 
 use super::outcome::Outcome;
 use crate::protocol::{Status, WorkerId};

@@ -1,13 +1,13 @@
 //! Takes pushes off a connection, as fast as memory allows.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use croupier_base::activity::Tenant;
 use croupier_base::budget::{Account, Lease};
 use croupier_net::{Closed, Link};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tokio::time::Instant;
 
 use super::Replicas;
 use super::admission::{Admission, WAITING_BYTES};

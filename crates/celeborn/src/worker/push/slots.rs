@@ -60,7 +60,7 @@ impl Slots {
             let problem = "the batches' replicas are on different workers";
             return Err(Outcome::refused(mode, problem));
         }
-        open.sort_by_key(|(_, writer)| Arc::as_ptr(&writer.spool));
+        open.sort_by_key(|(_, writer)| writer.directory().serial);
         // Only now, since each count would keep the next lookup's cache miss from overlapping.
         let held = open.into_iter().map(|(at, writer)| (at, writer.clone()));
         Ok(Self(held.collect()))

@@ -2,10 +2,10 @@
 //! part of their files only once all of them have.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use croupier_net::{Buffer, Closed, Link, Part};
 use croupier_storage::{Assembly, Extent, Scattered, read_when_sent};
+use tokio::time::Instant;
 
 use super::admission::WAITING_BYTES;
 use super::outcome::Outcome;

@@ -4,8 +4,8 @@
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
+use croupier_base::host::HashMap;
 use croupier_disk::Io;
-use foldhash::HashMap;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use prost::Message;
 

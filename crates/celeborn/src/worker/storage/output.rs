@@ -3,13 +3,13 @@
 use std::io::{self, IoSlice};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
 
+use croupier_base::host::HashMap;
 use croupier_base::metrics::Counter;
 use croupier_disk::{Io, OpenFile};
 use croupier_storage::{Spool, SpoolOptions, Tier};
-use foldhash::HashMap;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{Allocation, Directory, Limit, Room};
 use crate::worker::context::Context;

@@ -6,8 +6,8 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use croupier_base::host::{HashSet, in_parallel};
 use croupier_disk::Deletion;
-use foldhash::HashSet;
 
 use super::record::{self, Unreadable};
 use super::{
@@ -52,15 +52,11 @@ impl Recovered {
 impl Volumes {
     /// Blocks, reading all disks at once.
     pub fn recover(&self) -> Result<Vec<Recovered>, OpenError> {
-        std::thread::scope(|scope| {
-            let start = |volume| scope.spawn(move || recover_volume(volume));
-            let threads: Vec<_> = self.all.iter().map(start).collect();
-            let mut all = Vec::new();
-            for thread in threads {
-                all.extend(thread.join().expect("recovery does not panic")?);
-            }
-            Ok(all)
-        })
+        let mut all = Vec::new();
+        for found in in_parallel(&self.all, recover_volume) {
+            all.extend(found?);
+        }
+        Ok(all)
     }
 }
 

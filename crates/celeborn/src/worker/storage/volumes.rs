@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use croupier_base::host::HashMap;
 use croupier_disk::{Disk, Disks, Options, Space};
 use croupier_storage::{ReadAhead, WriteBehind};
-use foldhash::HashMap;
 
 use super::home::Home;
 use super::{FileSystem, Turns, Volume};

@@ -1,0 +1,14 @@
+//! What a process takes from its machine beside sockets and disks: threads, hash seeds and the date.
+//!
+//! The `simulation` feature replaces them with versions that depend only on a seed. The monotonic
+//! clock needs no such seam, since it is Tokio's.
+
+#[cfg_attr(feature = "simulation", path = "simulated.rs")]
+mod system;
+
+pub use system::*;
+
+/// A hash table whose order the simulation can repeat.
+pub type HashMap<K, V> = std::collections::HashMap<K, V, HashState>;
+/// A hash set whose order the simulation can repeat.
+pub type HashSet<T> = std::collections::HashSet<T, HashState>;
