@@ -76,6 +76,28 @@ async fn a_directory_that_was_moved_is_waited_for_and_its_files_are_checked_on_i
 }
 
 #[tokio::test]
+async fn a_shuffle_that_expires_while_its_directory_is_away_is_deleted_on_its_return() {
+    let worker = Worker::start(&[TWO_DIRECTORIES]);
+    worker.reserve_on(0, 0).await;
+    worker.store(0, 0, &interleaved(2, 2, 10)).await;
+    let [home, away] = ["a", "away"].map(|name| worker.dir.path().join(name));
+    fs::rename(&home, &away).unwrap();
+    worker.plane.expire(&KEY.parse().unwrap());
+    until_statuses(&worker, FIRST_FAILED).await;
+    fs::rename(&away, &home).unwrap();
+    until("its files are deleted", || worker.paths().is_empty()).await;
+}
+
+#[tokio::test]
+async fn a_deletion_that_fails_is_tried_again() {
+    let worker = Worker::start(&[]);
+    worker.store(0, 0, &interleaved(2, 2, 10)).await;
+    let _once = worker.disk.fail_only(Op::Unlink, SEGMENTS, 0..1);
+    worker.plane.expire(&KEY.parse().unwrap());
+    until("its files are deleted", || worker.paths().is_empty()).await;
+}
+
+#[tokio::test]
 async fn a_sorted_copy_is_made_again_when_its_directory_has_been_away() {
     let worker = Worker::start(&[TWO_DIRECTORIES, ("croupier.worker.rangeRead", "sort")]);
     let file = interleaved(2, 2, 10);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use croupier_base::budget::ShareTable;
 use croupier_base::metrics::Counter;
-use croupier_disk::{Deletion, Io, OpenFile, Task, Tenant};
+use croupier_disk::{Io, OpenFile, Task, Tenant};
 use croupier_storage::{Extent, Segments, Spool};
 
 use super::{CommitRecord, Output, Owner, Room, Volume, record};
@@ -238,10 +238,8 @@ impl Segments for Directory {
 impl Drop for Directory {
     fn drop(&mut self) {
         self.volume.give_back(*self.occupied.get_mut());
-        if self.expired.is_raised()
-            && let Some(dir) = self.volume.home.child(&self.name)
-        {
-            Deletion::default().start_whole(&dir);
+        if self.expired.is_raised() {
+            self.volume.delete(&self.name);
         }
     }
 }

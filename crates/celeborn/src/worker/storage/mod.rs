@@ -5,6 +5,7 @@ mod allocation;
 mod batch;
 mod commit;
 mod copy;
+mod deletion;
 mod directory;
 mod format1;
 mod home;

@@ -7,7 +7,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use croupier_base::host::{HashSet, in_parallel};
-use croupier_disk::Deletion;
 
 use super::record::{self, Unreadable};
 use super::{
@@ -73,10 +72,7 @@ fn recover_volume(volume: &Arc<Volume>) -> Result<Vec<Recovered>, OpenError> {
         };
         match recover_directory(volume, name.clone(), generation) {
             Ok(Some(recovered)) => found.push(recovered),
-            Ok(None) => {
-                let unused = volume.home.child(&name);
-                unused.inspect(|dir| Deletion::default().start_whole(dir));
-            }
+            Ok(None) => volume.delete(&name),
             // Left as it is, since the disk may be better at the next start.
             Err(OpenError::Io(error)) => {
                 tracing::warn!("cannot recover {}: {error}", home.join(name).display());

@@ -8,6 +8,7 @@ use std::time::Duration;
 use croupier_base::metrics::Counter;
 use croupier_disk::{Dir, Disk, DiskHealth, Io, Tenant};
 use croupier_storage::{ReadAhead, WriteBehind};
+use tokio::runtime::Handle;
 
 use super::home::Home;
 use super::{FileSystem, Room, Turns};
@@ -42,6 +43,7 @@ pub struct Volume {
     pub fetch_time: Average,
     pub(super) file_system: Arc<FileSystem>,
     pub(super) claim: Home,
+    pub(super) background: Handle,
     reserve: Option<u64>,
     reserve_ratio: f64,
     /// How long clients wait for a disk.
@@ -79,6 +81,7 @@ impl Volume {
             fetch_time: Average::default(),
             file_system,
             claim,
+            background: context.background.clone(),
             reserve: context.config.disk_reserve,
             reserve_ratio: context.config.disk_reserve_ratio,
             patience: context.config.commit_timeout,
