@@ -195,6 +195,14 @@ impl Group {
         self.0.mirror.written().await;
     }
 
+    /// Resolves when what was committed so far would outlast a crash. Only a single master has to
+    /// wait for that, since it goes on from memory while its disks fail.
+    pub async fn durable(&self) {
+        if self.0.mirror.is_alone() {
+            self.written().await;
+        }
+    }
+
     /// What is wrong with the copies of the log.
     pub fn troubles(&self) -> Vec<String> {
         self.0.mirror.troubles()

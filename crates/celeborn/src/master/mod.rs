@@ -15,6 +15,7 @@ pub mod peers;
 mod ports;
 mod quota;
 mod records;
+mod reused_ids;
 mod routing;
 mod settings;
 mod slots;

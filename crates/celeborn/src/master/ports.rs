@@ -119,6 +119,9 @@ impl Shared {
             Ok::<_, Rejection>(tenure)
         };
         let tenure = self.as_leader(work).await??;
+        if tenure.is_reused(&request.application_id) {
+            self.make_durable().await?;
+        }
         let reply = tenure.offer_slots(request, &self.options.replies).await;
         self.metrics.offer_time.record(began.elapsed());
         reply

@@ -10,6 +10,7 @@ use prost::Message;
 use tracing::warn;
 
 use super::keyring::Key;
+use super::reused_ids::ReusedIds;
 use crate::protocol::{ShuffleKey, WorkerId};
 
 /// Of all keys.
@@ -63,6 +64,7 @@ type Pending = BTreeMap<String, Option<Vec<u8>>>;
 pub(super) struct Journal {
     secrets_key: Arc<Key>,
     pending: Arc<Mutex<Pending>>,
+    pub reused_ids: Arc<ReusedIds>,
 }
 
 impl Journal {
@@ -70,6 +72,7 @@ impl Journal {
         Self {
             secrets_key: secrets_key.into(),
             pending: Arc::default(),
+            reused_ids: Arc::default(),
         }
     }
 
@@ -95,6 +98,7 @@ impl Journal {
     }
 
     pub fn forget_application(&self, id: &str, shuffle_ids: impl IntoIterator<Item = i32>) {
+        self.reused_ids.note(id);
         self.remove(format!("{APPLICATION}{id}"));
         self.remove(format!("{SECRET}{id}"));
         for shuffle_id in shuffle_ids {
@@ -116,6 +120,7 @@ impl Journal {
     }
 
     pub fn forget_shuffle(&self, app_id: &str, shuffle_id: i32) {
+        self.reused_ids.note(app_id);
         self.remove(format!("{SHUFFLE}{app_id}-{shuffle_id}"));
     }
 

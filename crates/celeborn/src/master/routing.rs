@@ -43,6 +43,16 @@ impl Shared {
         }
     }
 
+    /// For an answer that must not be given from memory alone. Clients ask again after a failure.
+    pub(super) async fn make_durable(&self) -> Result<(), Rejection> {
+        timeout(HOLD, self.group.durable()).await.map_err(|_| {
+            let mut rejection = Rejection::from(NotLeader(None));
+            rejection.0.message =
+                "this id was used before, and the master cannot write its log".to_owned();
+            rejection
+        })
+    }
+
     async fn find_leader(&self) -> Result<Arc<Tenure>, NotLeader> {
         let mut tenures = self.tenure.subscribe();
         let own = async { tenures.wait_for(Option::is_some).await.ok()?.clone() };

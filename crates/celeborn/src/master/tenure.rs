@@ -90,6 +90,7 @@ impl Tenure {
             Err(Deposed) = self.keep_committing(group, term) => {}
             () = group.deposed(term) => {}
             () = self.keep_time() => {}
+            () = self.keep_clearing_reused_ids(group) => {}
         }
     }
 
@@ -126,6 +127,22 @@ impl Tenure {
                 false => group.commit(term, changes).await?,
             }
             self.rounds_ended.send_modify(|ended| *ended = Ok(round));
+        }
+    }
+
+    /// Whether a crash could bring back an earlier use of this id, unless the log is written first.
+    pub fn is_reused(&self, app_id: &str) -> bool {
+        self.journal.reused_ids.contains(app_id)
+    }
+
+    async fn keep_clearing_reused_ids(&self, group: &Group) {
+        loop {
+            sleep(SWEEP_INTERVAL).await;
+            if let Some(latest) = self.journal.reused_ids.latest() {
+                let Ok(()) = self.settle().await else { return };
+                group.durable().await;
+                self.journal.reused_ids.clear_through(latest);
+            }
         }
     }
 

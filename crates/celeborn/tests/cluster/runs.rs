@@ -12,7 +12,7 @@ use croupier_celeborn::security::prove;
 use crate::recording::{self, body};
 use crate::support::{
     HOST, Machine, RunningMaster, RunningWorker, Wire, assert_refused, beating_fast, eventually,
-    settings, soon,
+    settings, soon, write,
 };
 
 const APP: &str = "nightly";
@@ -290,6 +290,26 @@ async fn a_run_reads_its_own_rows_after_one_that_ended() {
         first.shuffle(true).await;
         first.end().await.unwrap();
         cluster.run(2, "second").await.shuffle(true).await;
+    }
+}
+
+#[tokio::test]
+async fn a_master_that_goes_on_from_memory_gives_slots_only_to_ids_that_its_log_has_not_ended() {
+    for ends_application in [true, false] {
+        let cluster = Cluster::start(1, false).await;
+        let mut run = cluster.run(1, "first").await;
+        run.shuffle(false).await;
+        if ends_application {
+            run.end().await.unwrap();
+            run = cluster.run(2, "second").await;
+        } else {
+            run.unregister().await.unwrap();
+        }
+        cluster.host.log.hang();
+        assert_refused(run.offer(false, &[]).await, "cannot write its log");
+        write(&cluster.host.connect().await, "another-0", false).await;
+        cluster.host.log.resume();
+        run.shuffle(false).await;
     }
 }
 

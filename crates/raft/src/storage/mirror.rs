@@ -159,6 +159,10 @@ impl Mirror {
         }
     }
 
+    pub fn is_alone(&self) -> bool {
+        self.0.state.lock().is_alone
+    }
+
     pub fn set_alone(&self, is_alone: bool) {
         self.0.state.lock().is_alone = is_alone;
     }

@@ -121,6 +121,9 @@ impl Applications {
         }
         let application = (self.all.entry(id.to_owned())).or_insert_with(|| Application::new(now));
         application.last_seen = now;
+        if application.has_ended {
+            self.journal.reused_ids.note(id);
+        }
         if std::mem::take(&mut application.has_ended) || is_new {
             self.journal.application(id, &application.record());
         }

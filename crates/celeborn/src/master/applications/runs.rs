@@ -98,8 +98,10 @@ impl Applications {
             Some(earlier) if earlier.is_open() && caller.driver().is_empty() => {
                 return Err(Refused::Taken);
             }
-            _ => self.register(key, now)?,
+            None if !was_finished => {}
+            _ => self.journal.reused_ids.note(&key.app_id),
         }
+        self.register(key, now)?;
         let record = ShuffleRecord {
             is_finished: false,
             placement: fastrand::u64(1..),
