@@ -6,4 +6,5 @@ pub mod activity;
 pub mod budget;
 pub mod host;
 pub mod metrics;
+pub mod planted;
 pub mod settings;

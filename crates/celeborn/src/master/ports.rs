@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use croupier_base::budget::Pool;
+use croupier_base::planted::Bug;
 use croupier_base::settings::{SettingError, Settings};
 use croupier_net::{Closed, Link, Listener, Options, Server};
 use parking_lot::Mutex;
@@ -106,6 +107,12 @@ impl Shared {
         message: Bare<'static>,
     ) -> Answer {
         let (caller, message) = (&caller, &message);
+        if Bug::StaleLeader.is_planted()
+            && message.kind == pb::HeartbeatFromWorker::TYPE
+            && let Some(tenure) = self.tenure()
+        {
+            return tenure.answer_worker(caller, message);
+        }
         if message.kind != pb::RequestSlots::TYPE {
             let work =
                 async |tenure: Arc<Tenure>| tenure.answer_application(caller, named, message).await;

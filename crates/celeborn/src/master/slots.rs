@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::Arc;
 
+use croupier_base::planted::Bug;
 use fastrand::Rng;
 
 use super::workers::takes_files;
@@ -82,7 +83,10 @@ pub(super) fn place(
         let home = primaries.turn(None)?;
         let primary = take(home)?;
         if request.should_replicate {
-            let replica = take(replicas.turn(Some(home))?)?;
+            let replica = match Bug::BlindPlacement.is_planted() {
+                true => primary,
+                false => take(replicas.turn(Some(home))?)?,
+            };
             add(id, Mode::Primary, primary, replica);
             add(id, Mode::Replica, replica, primary);
         } else {

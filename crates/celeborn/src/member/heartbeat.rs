@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
+use croupier_base::planted::Bug;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
@@ -84,7 +85,7 @@ impl<'a> Heartbeat<'a> {
             let reply: pb::HeartbeatFromWorkerResponse = self.masters.ask(&report).await?;
             self.shared.runs.note(&reply);
             // Celeborn's master calls everything expired that it does not know, even this worker.
-            if !reply.registered {
+            if !reply.registered && !Bug::NoRejoin.is_planted() {
                 self.announced = None;
                 continue;
             }

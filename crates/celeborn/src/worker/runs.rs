@@ -4,6 +4,8 @@
 //! master numbers each use of a key. Under Celeborn's, or while no master answers, the worker goes
 //! by the driver and by what it reserves.
 
+use croupier_base::planted::Bug;
+
 use super::files::Files;
 use super::shuffles::Shuffle;
 use super::storage::{FileName, Owner};
@@ -36,7 +38,9 @@ impl Claim<'_> {
             true => Verdict::Conflicts,
             false => Verdict::Replaces,
         };
-        if new.placement != 0 && old.placement != 0 {
+        if Bug::ReusedId.is_planted() {
+            Verdict::Continues
+        } else if new.placement != 0 && old.placement != 0 {
             match are_one_run(new, old) {
                 true => Verdict::Continues,
                 false => Verdict::Replaces,

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use croupier_auth::Secret;
+use croupier_base::planted::Bug;
 use tokio::time::Instant;
 
 use super::quota::Prospect;
@@ -229,6 +230,7 @@ impl Applications {
             }
             // A worker's word is no sign of the application's life.
             Some(known) => known.last_seen,
+            None if Bug::HastyExpiry.is_planted() => return true,
             None if self.listening_since.is_some() => now,
             None => return true,
         };

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use croupier_base::planted::Bug;
+
 use crate::protocol::{Bare, Header, Mode, Status, Typed, pb};
 
 /// How much of a replica's error is passed on.
@@ -129,6 +131,7 @@ impl Outcome {
                 );
                 Self::Taken(splits)
             }
+            Self::Failed(..) if Bug::IgnoredReplica.is_planted() => Self::Taken(splits),
             Self::Congested if !splits.is_empty() => Self::Taken(splits),
             other => other,
         }

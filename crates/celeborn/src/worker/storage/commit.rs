@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use croupier_base::host::HashMap;
+use croupier_base::planted::Bug;
 use croupier_disk::Io;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use prost::Message;
@@ -79,7 +80,7 @@ impl Commit {
     pub fn restore(directory: &Arc<Directory>, record: CommitRecord) -> io::Result<Self> {
         let boot_id = directory.volume.disk().boot_id();
         let is_trusted = record.is_trusted(boot_id, directory.volume.claim.mount_id);
-        let whole_at = is_trusted.then_some(0);
+        let whole_at = (is_trusted || Bug::UncheckedReboot.is_planted()).then_some(0);
         if record.stored.is_empty() {
             return Ok(Self::of_format1(directory, record.files, whole_at));
         }

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use croupier_base::host::{HashSet, in_parallel};
+use croupier_base::planted::Bug;
 
 use super::record::{self, Unreadable};
 use super::{
@@ -72,6 +73,7 @@ fn recover_volume(volume: &Arc<Volume>) -> Result<Vec<Recovered>, OpenError> {
         };
         match recover_directory(volume, name.clone(), generation) {
             Ok(Some(recovered)) => found.push(recovered),
+            Ok(None) if Bug::KeptDebris.is_planted() => {}
             Ok(None) => volume.delete(&name),
             // Left as it is, since the disk may be better at the next start.
             Err(OpenError::Io(error)) => {

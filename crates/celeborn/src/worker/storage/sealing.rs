@@ -4,6 +4,8 @@ use std::io;
 use std::mem::take;
 use std::sync::Arc;
 
+use croupier_base::planted::Bug;
+use croupier_disk::Io;
 use croupier_storage::Spool;
 use prost::Message;
 
@@ -158,11 +160,11 @@ impl Sealed {
             record.empty = Names::default().to_bytes();
         }
         let held = directory.clone();
-        if (has_empty || !stored.is_empty())
-            && let Err(error) = (directory
-                .run(move |io| held.write_record(io, &record))
-                .await)
-                .flatten()
+        let write = move |io: &Io<'_>| held.write_record(io, &record);
+        if Bug::EarlyCommit.is_planted() {
+            (directory.volume.disk()).spawn(directory.tenant, move |io| drop(write(io)));
+        } else if (has_empty || !stored.is_empty())
+            && let Err(error) = directory.run(write).await.flatten()
         {
             let path = directory.spelling("");
             tracing::warn!("cannot commit in {}: {error}", path.display());
