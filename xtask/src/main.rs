@@ -4,6 +4,7 @@
 mod bench;
 mod echo;
 mod interop;
+mod sim;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -19,6 +20,8 @@ enum Task {
     /// Measure the croupier binary beside the real peers
     #[cfg(target_os = "linux")]
     Bench(bench::Options),
+    /// Run a cluster under seeded faults, in simulated time
+    Sim(sim::Options),
     /// Build a .deb and a tarball in target/package
     Package,
     /// Compile all Java sources against their peers, with warnings denied
@@ -36,6 +39,7 @@ fn main() -> ExitCode {
         Task::Interop(options) => interop::run(&options),
         #[cfg(target_os = "linux")]
         Task::Bench(options) => bench::run(&options),
+        Task::Sim(options) => sim::run(&options),
         Task::EchoServer => echo::serve(),
         Task::FloorServer { file } => floor::serve(&file).map_err(Into::into),
         Task::Package => xtask::package::build()
