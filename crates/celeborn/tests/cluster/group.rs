@@ -405,16 +405,21 @@ async fn a_master_that_is_behind_the_log_s_start_gets_a_snapshot_in_many_parts()
     let mut group = Group::start(settings(&[slow])).await;
     group.make_leader(0).await;
     group.masters[2] = None;
-    let request = pb::ReviseLostShuffles {
-        app_id,
-        lost_shuffles: (0..count).collect(),
-        ..Default::default()
-    };
-    while (group
-        .ask::<pb::ReviseLostShufflesResponse>(0, &request)
-        .await)
-        .is_err()
-    {}
+    // In steps, so that a slow machine commits each within the time that a call is held.
+    for first in (0..count).step_by(1000) {
+        let request = pb::ReviseLostShuffles {
+            app_id: app_id.clone(),
+            lost_shuffles: (first..first + 1000).collect(),
+            ..Default::default()
+        };
+        let revive = async || {
+            let leader = group.leader().await;
+            group
+                .ask::<pb::ReviseLostShufflesResponse>(leader, &request)
+                .await
+        };
+        soon(async { while revive().await.is_err() {} }).await;
+    }
     let leader = group.master(0).master.group();
     eventually("the log is cut", || leader.figures().log_bytes <= 8 << 20).await;
 
