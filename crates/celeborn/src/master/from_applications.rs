@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use croupier_base::budget::Pool;
+use croupier_base::host::epoch_millis;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{info, warn};
@@ -51,6 +52,7 @@ impl Tenure {
                 self.apply(|cluster, now| {
                     cluster.introduce(&info.app_id, info.user.as_ref(), now)?;
                     (cluster.applications).set_uninterruptible(&info.app_id, declines);
+                    (cluster.applications).note_extra_info(&info.app_id, &info.extra_info);
                     Ok::<_, Refused>(())
                 })?;
                 pb::OneWayMessageResponse {}.to_bare()
@@ -161,6 +163,7 @@ impl Tenure {
             // The id may have passed on during the wait for workers.
             cluster.applications.admit(&key.app_id, caller, now)?;
             cluster.applications.place(&key, caller, now)?;
+            (cluster.applications).note_host(&key.app_id, &request.hostname);
             cluster.introduce(&key.app_id, request.user.as_ref(), now)
         })
         .await?;
@@ -228,6 +231,7 @@ impl Tenure {
             }
             cluster.review_quotas(&self.config.quotas, now);
             let application = cluster.applications.touch(&request.app_id, now)?;
+            application.heard_at = Some(epoch_millis());
             cluster.drivers.note_heartbeat(request, now);
             if !request.should_response {
                 return Ok(pb::OneWayMessageResponse {}.to_bare());

@@ -1,9 +1,13 @@
 //! What a master asks of the leader, which may be itself, for a new application or an operator.
 
-use croupier_auth::Secret;
+use std::collections::BTreeMap;
 
+use croupier_auth::Secret;
+use croupier_base::host::epoch_millis;
+
+use super::from_workers::ids;
 use super::tenure::{Cluster, Tenure};
-use crate::protocol::{Bare, Typed, check_app_id, pb};
+use crate::protocol::{Bare, DecodeError, ShuffleKey, Typed, WorkerId, check_app_id, pb};
 use crate::rpc::Answer;
 use crate::security::Caller;
 
@@ -29,7 +33,52 @@ impl Tenure {
                 pb::EndApplicationResponse { was_running }.to_bare()
             }
             pb::OverviewRequest::TYPE => self.overview().to_bare(),
+            pb::ListWorkers::TYPE => self.list_workers(message.parse()?)?.to_bare(),
+            pb::ListApplications::TYPE => self.list_applications(message.parse()?).to_bare(),
+            pb::ListExclusions::TYPE => worker_ids(&self.cluster.lock().workers.exclusions),
+            pb::ExcludeWorkers::TYPE => {
+                let request: pb::ExcludeWorkers = message.parse()?;
+                let (add, remove) = (ids(&request.add)?, ids(&request.remove)?);
+                self.apply(|Cluster { workers, .. }, _| {
+                    let outcome = workers.exclude(&add, &remove);
+                    let named = add.iter().chain(&remove);
+                    outcome.map(|()| worker_ids(named.filter(|id| !workers.has(id))))
+                })?
+            }
+            pb::ForgetWorkers::TYPE => {
+                let mut ids = ids(&message.parse::<pb::ForgetWorkers>()?.workers)?;
+                self.apply(|cluster, _| ids.retain(|id| !cluster.workers.forget(id)));
+                worker_ids(&ids)
+            }
+            pb::OrderWorkers::TYPE => {
+                let request: pb::OrderWorkers = message.parse()?;
+                worker_ids(&self.order(ids(&request.workers)?, request.event()))
+            }
+            pb::SetInterruptions::TYPE => {
+                let times = message.parse::<pb::SetInterruptions>()?.times.into_iter();
+                let times = times.map(|(id, time)| Ok((id.parse()?, time)));
+                let times = times.collect::<Result<BTreeMap<_, _>, DecodeError>>()?;
+                self.apply(|Cluster { workers, .. }, _| {
+                    workers.set_interruptions(&times);
+                    worker_ids(times.keys().filter(|id| !workers.has(id)))
+                })
+            }
+            pb::ChangeShuffles::TYPE => self.change_shuffles(message.parse()?)?,
             _ => return self.answer_worker(&Caller::unrestricted(), &message),
+        })
+    }
+
+    fn change_shuffles(&self, request: pb::ChangeShuffles) -> Answer {
+        let keys = (request.shuffle_ids.iter()).map(|&id| ShuffleKey::new(&request.app_id, id));
+        let keys = keys.collect::<Result<Vec<_>, _>>()?;
+        self.apply(|Cluster { applications, .. }, now| {
+            let mut unchanged = Vec::new();
+            for key in keys {
+                if !applications.set_live(&key, request.are_live, now)? {
+                    unchanged.push(key.shuffle_id);
+                }
+            }
+            Ok(pb::ChangeShufflesResponse { unchanged }.to_bare())
         })
     }
 
@@ -55,7 +104,10 @@ impl Tenure {
                 disks: one.record.disks.len() as u32,
                 free_bytes: total(|disk| disk.usable_space),
                 used_slots: total(|disk| disk.used_slots),
-                seconds_since_heartbeat: one.last_seen.elapsed().as_secs(),
+                seconds_since_heartbeat: (one.heard_at)
+                    .map(|at| (epoch_millis() - at).max(0) as u64 / 1000),
+                is_excluded_manually: cluster.workers.exclusions.contains(id),
+                event: one.pending_event().into(),
                 stored_bytes: (one.usage.values())
                     .map(|held| held.disk_bytes_written.max(0) as u64)
                     .fold(0, u64::saturating_add),
@@ -66,4 +118,9 @@ impl Tenure {
             workers: workers.collect(),
         }
     }
+}
+
+fn worker_ids<'a>(ids: impl IntoIterator<Item = &'a WorkerId>) -> Bare<'static> {
+    let workers = ids.into_iter().map(WorkerId::to_info).collect();
+    pb::WorkerIds { workers }.to_bare()
 }

@@ -49,7 +49,8 @@ impl Tenure {
             }
             pb::WorkerEventRequest::TYPE => {
                 let request: pb::WorkerEventRequest = message.parse()?;
-                let unknown = self.order(&ids(&request.workers)?, request.event());
+                let unknown = self.order(ids(&request.workers)?, request.event());
+                let unknown = unknown.first();
                 let reply = pb::WorkerEventResponse {
                     success: unknown.is_none(),
                     message: unknown.map_or_else(String::new, |id| format!("no worker {id}")),
@@ -104,15 +105,13 @@ impl Tenure {
         Ok(pb::OneWayMessageResponse {}.to_bare())
     }
 
-    /// Gives the order to each worker that is there, and returns one that is not.
-    fn order(&self, ids: &[WorkerId], event: pb::WorkerEvent) -> Option<WorkerId> {
-        self.apply(|cluster, _| {
-            let unknown = ids.iter().filter(|id| !cluster.workers.order(id, event));
-            unknown.fold(None, |first, id| first.or(Some(id))).cloned()
-        })
+    /// Gives the order to each worker that is there, and returns the others.
+    pub(super) fn order(&self, mut ids: Vec<WorkerId>, event: pb::WorkerEvent) -> Vec<WorkerId> {
+        self.apply(|cluster, _| ids.retain(|id| !cluster.workers.order(id, event)));
+        ids
     }
 }
 
-fn ids(workers: &[pb::WorkerInfo]) -> Result<Vec<WorkerId>, DecodeError> {
+pub(super) fn ids(workers: &[pb::WorkerInfo]) -> Result<Vec<WorkerId>, DecodeError> {
     workers.iter().map(pb::WorkerInfo::worker).collect()
 }

@@ -16,6 +16,7 @@ use crate::protocol::{ShuffleKey, WorkerId};
 /// Of all keys.
 pub(super) const PREFIX: &str = "master/";
 const APPLICATION: &str = "master/application/";
+const EXCLUSION: &str = "master/exclusion/";
 pub(super) const SECRET: &str = "master/secret/";
 const SHUFFLE: &str = "master/shuffle/";
 const WORKER: &str = "master/worker/";
@@ -26,6 +27,7 @@ include!(concat!(env!("OUT_DIR"), "/stored.master.rs"));
 #[derive(Default)]
 pub(super) struct Stored {
     pub applications: Vec<(String, ApplicationRecord)>,
+    pub exclusions: Vec<WorkerId>,
     pub secrets: HashMap<String, Secret>,
     pub shuffles: Vec<(ShuffleKey, ShuffleRecord)>,
     pub workers: Vec<(WorkerId, WorkerRecord)>,
@@ -40,6 +42,8 @@ impl Stored {
             parse(name, value).map(|record| self.shuffles.push(record))
         } else if let Some(id) = key.strip_prefix(WORKER) {
             parse(id, value).map(|record| self.workers.push(record))
+        } else if let Some(id) = key.strip_prefix(EXCLUSION) {
+            id.parse().ok().map(|id| self.exclusions.push(id))
         } else if let Some(id) = key.strip_prefix(SECRET) {
             let secret = sealed::unseal(secrets_key, key.as_bytes(), value).ok();
             secret.map(|secret| drop(self.secrets.insert(id.to_owned(), secret)))
@@ -130,6 +134,14 @@ impl Journal {
 
     pub fn forget_worker(&self, id: &WorkerId) {
         self.remove(format!("{WORKER}{id}"));
+    }
+
+    pub fn exclusion(&self, id: &WorkerId, is_excluded: bool) {
+        let key = format!("{EXCLUSION}{id}");
+        match is_excluded {
+            true => self.put(key, Vec::new()),
+            false => self.remove(key),
+        }
     }
 
     pub fn put(&self, key: String, value: Vec<u8>) {

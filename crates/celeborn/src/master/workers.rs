@@ -1,9 +1,10 @@
 //! The workers: who is there, and who may be given slots.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use croupier_base::host::epoch_millis;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
@@ -17,8 +18,8 @@ const MAX_USERS: usize = 4096;
 /// Of one worker. What the others store counts for their users, but they are never interrupted.
 const MAX_APPLICATIONS: usize = 4096;
 const MAX_NAME_BYTES: usize = 600;
-/// How long a lost worker stays in the list.
-const LOST_RETENTION: Duration = Duration::from_secs(30 * 60);
+/// How long a worker that has gone stays in the list.
+const GONE_RETENTION: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum Refused {
@@ -26,6 +27,8 @@ pub(super) enum Refused {
     Workers,
     #[error("a worker may have {MAX_DISKS} disks, and names of {MAX_NAME_BYTES} bytes")]
     TooLarge,
+    #[error("at most {MAX_WORKERS} workers can be excluded")]
+    Exclusions,
 }
 
 /// Whether a worker gets new slots, and if not, why.
@@ -33,7 +36,7 @@ pub(super) enum Refused {
 pub enum Standing {
     /// It does.
     Available,
-    /// It has no healthy disk with space, or reports a high workload.
+    /// It has no healthy disk with space, reports a high workload, or an operator has excluded it.
     Excluded,
     /// It serves what it holds until that expires.
     Decommissioning,
@@ -41,7 +44,9 @@ pub enum Standing {
     Idle,
     /// It is stopping or restarting.
     Stopping,
-    /// It has left, or has been silent for too long.
+    /// It has left after it was drained, so nothing is missing.
+    Decommissioned,
+    /// It has left without being drained, or has been silent for too long.
     Lost,
 }
 
@@ -54,8 +59,14 @@ impl Standing {
             Self::Decommissioning => "decommissioning",
             Self::Idle => "idle",
             Self::Stopping => "stopping",
+            Self::Decommissioned => "decommissioned",
             Self::Lost => "lost",
         }
+    }
+
+    /// Whether it is no longer in the cluster.
+    pub fn is_gone(self) -> bool {
+        matches!(self, Self::Decommissioned | Self::Lost)
     }
 }
 
@@ -75,9 +86,14 @@ impl From<WorkerState> for Standing {
 pub(super) struct Worker {
     pub record: WorkerRecord,
     pub usage: BTreeMap<String, pb::ResourceConsumption>,
-    pub last_seen: Instant,
+    /// When it last spoke to this leader. Like the other dates, in milliseconds since 1970.
+    pub heard_at: Option<i64>,
+    pub state_since: i64,
+    pub gone_at: Option<i64>,
+    /// When its time-out began, which an election or a pause moves on.
+    silent_since: Instant,
+    is_excluded_manually: bool,
     is_overloaded: bool,
-    is_lost: bool,
 }
 
 impl Worker {
@@ -85,15 +101,19 @@ impl Worker {
         Self {
             record,
             usage: BTreeMap::new(),
-            last_seen: now,
+            heard_at: None,
+            state_since: 0,
+            gone_at: None,
+            is_excluded_manually: false,
+            silent_since: now,
             is_overloaded: false,
-            is_lost: false,
         }
     }
 
     pub fn standing(&self) -> Standing {
         match (self.record.state().into(), self.record.event()) {
-            _ if self.is_lost => Standing::Lost,
+            _ if self.is_gone() && self.record.is_drained => Standing::Decommissioned,
+            _ if self.is_gone() => Standing::Lost,
             (Standing::Available, WorkerEvent::Immediately | WorkerEvent::Graceful) => {
                 Standing::Stopping
             }
@@ -102,12 +122,40 @@ impl Worker {
                 WorkerEvent::Decommission | WorkerEvent::DecommissionThenIdle,
             ) => Standing::Decommissioning,
             (Standing::Available, _)
-                if self.is_overloaded || !self.record.disks.iter().any(takes_files) =>
+                if self.is_overloaded
+                    || self.is_excluded_manually
+                    || !self.record.disks.iter().any(takes_files) =>
             {
                 Standing::Excluded
             }
             (standing, _) => standing,
         }
+    }
+
+    /// The order that it has yet to carry out.
+    pub fn pending_event(&self) -> WorkerEvent {
+        match self.is_gone() {
+            true => WorkerEvent::None,
+            false => self.record.event(),
+        }
+    }
+
+    fn is_gone(&self) -> bool {
+        self.gone_at.is_some()
+    }
+
+    fn note_state(&mut self, state: WorkerState) {
+        match state.into() {
+            Standing::Available => self.record.is_drained = false,
+            Standing::Decommissioning | Standing::Idle => self.record.is_drained = true,
+            _ => {}
+        }
+        self.record.set_state(state);
+    }
+
+    fn leave(&mut self) {
+        self.gone_at = Some(epoch_millis());
+        self.usage.clear();
     }
 }
 
@@ -120,6 +168,8 @@ pub(super) fn takes_files(disk: &pb::DiskInfo) -> bool {
 
 pub(super) struct Workers {
     pub all: BTreeMap<Arc<WorkerId>, Worker>,
+    /// Those that an operator has excluded, whether or not they are there.
+    pub exclusions: BTreeSet<WorkerId>,
     timeout: Duration,
     /// Until a time-out after this, an unknown worker may be alive.
     listening_since: Option<Instant>,
@@ -128,9 +178,17 @@ pub(super) struct Workers {
 
 impl Workers {
     pub fn recover(stored: &mut Stored, journal: Journal, timeout: Duration, now: Instant) -> Self {
-        let known = stored.workers.drain(..);
+        let exclusions = BTreeSet::from_iter(stored.exclusions.drain(..));
+        let known = stored.workers.drain(..).map(|(id, record)| {
+            let worker = Worker {
+                is_excluded_manually: exclusions.contains(&id),
+                ..Worker::new(record, now)
+            };
+            (id.into(), worker)
+        });
         Self {
-            all: (known.map(|(id, record)| (id.into(), Worker::new(record, now)))).collect(),
+            all: known.collect(),
+            exclusions,
             timeout,
             listening_since: Some(now),
             journal,
@@ -152,7 +210,7 @@ impl Workers {
     /// An application gives up the data of a worker that is gone, so a guess will not do.
     pub fn is_gone(&self, id: &WorkerId) -> bool {
         let known = self.all.get(id);
-        known.map_or(self.listening_since.is_none(), |worker| worker.is_lost)
+        known.map_or(self.listening_since.is_none(), Worker::is_gone)
     }
 
     pub fn register(
@@ -165,28 +223,34 @@ impl Workers {
             return Err(Refused::TooLarge);
         }
         if self.all.len() >= MAX_WORKERS && !self.all.contains_key(&id) {
-            self.all.retain(|_, worker| !worker.is_lost);
+            self.all.retain(|_, worker| !worker.is_gone());
             if self.all.len() >= MAX_WORKERS {
                 return Err(Refused::Workers);
             }
         }
+        let earlier = self.all.remove(&id).map(|worker| worker.record);
+        let earlier = earlier.unwrap_or_default();
         // An order to exit has been carried out by a worker that starts anew.
-        let event = (self.all.get(&id).map(|worker| worker.record.event())).filter(|event| {
-            matches!(
-                event,
-                WorkerEvent::DecommissionThenIdle | WorkerEvent::Recommission
-            )
-        });
+        let event = match earlier.event() {
+            event @ (WorkerEvent::DecommissionThenIdle | WorkerEvent::Recommission) => event,
+            _ => WorkerEvent::None,
+        };
         let record = WorkerRecord {
             rack: request.network_location,
             disks: request.disks,
             state: WorkerState::Normal.into(),
-            event: event.unwrap_or_default().into(),
+            event: event.into(),
+            is_drained: false,
+            internal_port: request.internal_port,
+            ..earlier
         };
         info!("worker {id} has registered");
         self.journal.worker(&id, &record);
         let worker = Worker {
             usage: bounded(request.consumption),
+            heard_at: Some(epoch_millis()),
+            state_since: epoch_millis(),
+            is_excluded_manually: self.exclusions.contains(&id),
             ..Worker::new(record, now)
         };
         self.all.insert(id.into(), worker);
@@ -204,7 +268,8 @@ impl Workers {
             return None;
         }
         self.update(id, |worker| {
-            let state = request.worker_status.unwrap_or_default().state();
+            let status = request.worker_status.unwrap_or_default();
+            let state = status.state();
             let is_done = match worker.record.event() {
                 WorkerEvent::Recommission => state == WorkerState::Normal,
                 WorkerEvent::DecommissionThenIdle => state != WorkerState::Normal,
@@ -213,11 +278,13 @@ impl Workers {
             if is_done {
                 worker.record.set_event(WorkerEvent::None);
             }
-            worker.record.set_state(state);
+            worker.note_state(state);
+            worker.state_since = status.state_start_time;
             worker.record.disks = request.disks;
             worker.usage = bounded(request.consumption);
             worker.is_overloaded = request.high_workload;
-            worker.last_seen = now;
+            worker.silent_since = now;
+            worker.heard_at = Some(epoch_millis());
             worker.record.event()
         })
     }
@@ -226,53 +293,105 @@ impl Workers {
     pub fn note_leaving(&mut self, id: &WorkerId, state: WorkerState) {
         self.update(id, |worker| {
             if worker.record.state() == WorkerState::Normal {
-                worker.record.set_state(state);
+                worker.note_state(state);
             }
         });
     }
 
     /// Keeps an order for the worker's next heartbeat. Returns whether there is such a worker.
     pub fn order(&mut self, id: &WorkerId, event: WorkerEvent) -> bool {
-        (self.update(id, |worker| worker.record.set_event(event))).is_some()
+        let order = |worker: &mut Worker| {
+            if worker.record.event() != event {
+                worker.record.set_event(event);
+                worker.record.event_at = epoch_millis();
+            }
+        };
+        self.update(id, order).is_some()
     }
 
+    /// Changes nothing if the exclusions would not fit.
+    pub fn exclude(&mut self, add: &[WorkerId], remove: &[WorkerId]) -> Result<(), Refused> {
+        let mut wanted = self.exclusions.clone();
+        wanted.extend(add.iter().cloned());
+        for id in remove {
+            wanted.remove(id);
+        }
+        if wanted.len() > MAX_WORKERS {
+            return Err(Refused::Exclusions);
+        }
+        let before = std::mem::take(&mut self.exclusions);
+        for id in before.symmetric_difference(&wanted) {
+            let is_excluded = wanted.contains(id);
+            self.journal.exclusion(id, is_excluded);
+            self.update(id, |worker| worker.is_excluded_manually = is_excluded);
+        }
+        self.exclusions = wanted;
+        Ok(())
+    }
+
+    /// Replaces all notices of interruption.
+    pub fn set_interruptions(&mut self, times: &BTreeMap<WorkerId, i64>) {
+        for id in Vec::from_iter(self.all.keys().cloned()) {
+            let time = times.get(&id).copied();
+            self.update(&id, |worker| worker.record.interruption_at = time);
+        }
+    }
+
+    /// Takes a worker that has gone off the list. Returns whether there was one.
+    pub fn forget(&mut self, id: &WorkerId) -> bool {
+        self.all.get(id).is_some_and(Worker::is_gone) && self.all.remove(id).is_some()
+    }
+
+    /// Whether it has registered, and has not gone.
+    pub fn has(&self, id: &WorkerId) -> bool {
+        self.all.get(id).is_some_and(|worker| !worker.is_gone())
+    }
+
+    /// Takes a worker's word that it has left.
     pub fn lose(&mut self, id: &WorkerId) {
-        self.update(id, |worker| {
-            worker.is_lost = true;
-            worker.usage.clear();
-        });
+        self.update(id, Worker::leave);
     }
 
     pub fn sweep(&mut self, now: Instant) {
         let timeout = self.timeout;
         let silence = |since: Instant| now.saturating_duration_since(since);
         (self.listening_since).take_if(|since| silence(*since) >= timeout);
-        let silent = (self.with_standing(|standing| standing != Standing::Lost))
-            .filter(|(_, worker)| silence(worker.last_seen) >= timeout);
+        let silent = (self.with_standing(|standing| !standing.is_gone()))
+            .filter(|(_, worker)| silence(worker.silent_since) >= timeout);
         for id in Vec::from_iter(silent.map(|(id, _)| id.clone())) {
-            warn!("worker {id} has been silent for {timeout:?}");
-            self.lose(&id);
+            self.update(&id, |worker| {
+                let is_empty = worker.record.state() == WorkerState::Idle
+                    || (worker.heard_at.is_some() && worker.usage.is_empty());
+                // One that died in the middle of its draining has taken data with it.
+                worker.record.is_drained &= is_empty;
+                if !worker.record.is_drained {
+                    warn!("worker {id} has been silent for {timeout:?}");
+                }
+                worker.leave();
+            });
         }
-        let kept_for = timeout.saturating_add(LOST_RETENTION);
-        (self.all).retain(|_, worker| silence(worker.last_seen) < kept_for);
+        let kept_for = timeout.saturating_add(GONE_RETENTION);
+        (self.all).retain(|_, worker| silence(worker.silent_since) < kept_for);
     }
 
     /// Takes a time in which the master heard nothing off everybody's silence.
     pub fn excuse(&mut self, pause: Duration, now: Instant) {
-        let moments = self.all.values_mut().map(|one| &mut one.last_seen);
+        let moments = self.all.values_mut().map(|one| &mut one.silent_since);
         for moment in moments.chain(&mut self.listening_since) {
             *moment = now.min(*moment + pause);
         }
     }
 
-    /// Changes a worker that is not lost, and stores and logs what matters of the change.
+    /// Changes a worker that has not gone, and stores and logs what matters of the change.
     fn update<T>(&mut self, id: &WorkerId, change: impl FnOnce(&mut Worker) -> T) -> Option<T> {
-        let worker = self.all.get_mut(id).filter(|worker| !worker.is_lost)?;
+        let worker = self.all.get_mut(id).filter(|worker| !worker.is_gone())?;
         // What the next leader must know before it hears from the worker itself.
         let summary = |record: &WorkerRecord| {
             (
                 record.state,
                 record.event,
+                record.is_drained,
+                record.interruption_at,
                 record.disks.iter().any(takes_files),
             )
         };
@@ -281,7 +400,7 @@ impl Workers {
         if worker.standing() != standing {
             info!("worker {id} is now {}", worker.standing().name());
         }
-        if worker.is_lost {
+        if worker.is_gone() {
             self.journal.forget_worker(id);
         } else if summary(&worker.record) != before {
             self.journal.worker(id, &worker.record);

@@ -162,7 +162,9 @@ impl<'a> Heartbeat<'a> {
 
     /// A worker that is reported lost has its files given up, so one that will be back is not.
     pub async fn say_goodbye(&mut self) -> Result<(), AskError> {
-        if self.shared.life.borrow().state == WorkerState::InGraceful {
+        let is_drained =
+            self.shared.identity.lock().is_decommissioned && self.shared.data.shuffles().is_empty();
+        if self.shared.life.borrow().state == WorkerState::InGraceful && !is_drained {
             return self.report_unavailable().await;
         }
         let info = self.shared.id.to_info();

@@ -83,7 +83,8 @@ pub fn workers(workers: &[Worker]) -> String {
             worker.disks.to_string(),
             size(worker.free_bytes),
             worker.used_slots.to_string(),
-            format!("{} s ago", worker.seconds_since_heartbeat),
+            (worker.seconds_since_heartbeat)
+                .map_or("none yet".to_owned(), |ago| format!("{ago} s ago")),
         ]
     };
     let titles = [

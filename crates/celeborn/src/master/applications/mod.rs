@@ -3,6 +3,7 @@
 //! A shuffle expires because it is known to be over, not because it is unknown. The exception is
 //! an unknown application, once the master has run long enough to have heard from every live one.
 
+mod operator;
 mod runs;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -54,6 +55,9 @@ pub(super) struct Application {
     is_uninterruptible: bool,
     /// Why a quota has picked it. As in Celeborn, that lasts until it ends.
     pub interruption: Option<String>,
+    pub registration: Option<pb::Registration>,
+    /// When this leader had its last heartbeat, in milliseconds since 1970.
+    pub heard_at: Option<i64>,
 }
 
 #[derive(Default)]
@@ -83,6 +87,7 @@ impl Applications {
                 driver: record.driver,
                 has_hung_up: record.has_hung_up,
                 is_uninterruptible: record.is_uninterruptible,
+                registration: record.registration,
                 ..Application::new(now)
             };
             all.insert(id, application);
@@ -216,6 +221,7 @@ impl Applications {
             application.has_ended = true;
             application.is_uninterruptible = false;
             application.interruption = None;
+            (application.registration, application.heard_at) = (None, None);
             self.journal.application(id, &application.record());
         }
         Ok(())
@@ -278,6 +284,8 @@ impl Application {
             has_hung_up: false,
             is_uninterruptible: false,
             interruption: None,
+            registration: None,
+            heard_at: None,
         }
     }
 
@@ -297,6 +305,7 @@ impl Application {
             driver: self.driver.clone(),
             has_hung_up: self.has_hung_up,
             is_uninterruptible: self.is_uninterruptible,
+            registration: self.registration.clone(),
         }
     }
 }

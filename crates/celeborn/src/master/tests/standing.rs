@@ -1,7 +1,7 @@
 use tokio::time::Instant;
 
 use super::{MOMENT, State, TIMEOUT, disk, worker};
-use crate::master::workers::{Standing, Workers};
+use crate::master::workers::{Refused, Standing, Workers};
 use crate::protocol::WorkerId;
 use crate::protocol::pb::{self, WorkerEvent, WorkerState};
 
@@ -93,4 +93,67 @@ fn a_worker_that_starts_anew_is_not_told_to_exit_again() {
         all.heartbeat(&id, beat(WorkerState::Normal), now),
         Some(WorkerEvent::None)
     );
+}
+
+#[test]
+fn a_new_leader_claims_no_heartbeat_that_it_has_not_had() {
+    let (state, now) = (State::new(), Instant::now());
+    let id = join(&mut start(&state, now), now);
+    let mut all = start(&state, now);
+    all.excuse(MOMENT, now + MOMENT);
+    assert_eq!(all.all[&id].heard_at, None);
+    all.heartbeat(&id, beat(WorkerState::Normal), now);
+    assert!(all.all[&id].heard_at.is_some());
+}
+
+#[test]
+fn a_draining_worker_that_falls_silent_is_lost_only_if_it_held_data() {
+    use WorkerState::{Idle, InDecommissionThenIdle, InGraceful, Normal};
+    let cases: [(&[_], _, _); 5] = [
+        (&[Idle], false, Standing::Decommissioned),
+        (&[Idle, InGraceful], false, Standing::Decommissioned),
+        (&[InDecommissionThenIdle], true, Standing::Lost),
+        (&[InDecommissionThenIdle, InGraceful], true, Standing::Lost),
+        (&[Idle, Normal, InGraceful], false, Standing::Lost),
+    ];
+    for (states, holds_data, standing) in cases {
+        let (state, now) = (State::new(), Instant::now());
+        let mut all = start(&state, now);
+        let id = join(&mut all, now);
+        for &state in states {
+            let mut report = beat(state);
+            (report.consumption).extend(holds_data.then(|| ("`t`.`u`".into(), Default::default())));
+            all.heartbeat(&id, report, now);
+        }
+        assert!(!all.forget(&id));
+        all.sweep(now + TIMEOUT);
+        assert_eq!(all.all[&id].standing(), standing, "{states:?}");
+        assert!(all.is_gone(&id) && all.forget(&id) && all.all.is_empty());
+    }
+}
+
+#[test]
+fn an_exclusion_outlasts_restarts_of_the_worker_and_of_the_master() {
+    let (state, now) = (State::new(), Instant::now());
+    let (mut all, ids) = (start(&state, now), [worker("a", 1)]);
+    all.exclude(&ids, &[]).unwrap();
+    let id = join(&mut all, now);
+    assert_eq!(all.all[&id].standing(), Standing::Excluded);
+
+    let mut all = start(&state, now);
+    all.heartbeat(&id, beat(WorkerState::Normal), now);
+    assert_eq!(all.all[&id].standing(), Standing::Excluded);
+    all.exclude(&[], &ids).unwrap();
+    assert_eq!(all.all[&id].standing(), Standing::Available);
+    assert!(start(&state, now).exclusions.is_empty());
+}
+
+#[test]
+fn exclusions_beyond_the_limit_change_nothing() {
+    let (state, now) = (State::new(), Instant::now());
+    let mut all = start(&state, now);
+    let ids = Vec::from_iter((0..=10_000).map(|port| worker("a", port)));
+    assert_eq!(all.exclude(&ids, &[]), Err(Refused::Exclusions));
+    assert!(all.exclusions.is_empty() && state.stored().exclusions.is_empty());
+    all.exclude(&ids[1..], &[]).unwrap();
 }

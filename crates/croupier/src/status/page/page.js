@@ -153,7 +153,7 @@ function showWorkers(workers) {
     ["Disks", "number", (worker) => worker.disks],
     ["Free", "number", (worker) => size(worker.free_bytes)],
     ["Slots", "number", (worker) => worker.used_slots],
-    ["Heartbeat", "number", (worker) => `${time(worker.seconds_since_heartbeat)} ago`],
+    ["Heartbeat", "number", ({ seconds_since_heartbeat: ago }) => (ago === null ? "none yet" : `${time(ago)} ago`)],
   ]));
 }
 

@@ -38,7 +38,7 @@ interface ClusterWorker {
   disks: number;
   free_bytes: number;
   used_slots: number;
-  seconds_since_heartbeat: number;
+  seconds_since_heartbeat: number | null;
 }
 
 interface Sample {
