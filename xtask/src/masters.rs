@@ -137,7 +137,8 @@ impl Masters {
     pub fn await_available(&self, sandbox: &Sandbox, count: u64) -> Result<()> {
         sandbox.wait_until(&format!("{count} available workers"), || {
             let leader = &self.nodes[self.await_leader(sandbox)?];
-            Ok(leader.metric("AvailableWorkerCount")? == count)
+            // A leader has this metric only once it has read its records.
+            Ok(leader.metric("AvailableWorkerCount").ok() == Some(count))
         })
     }
 

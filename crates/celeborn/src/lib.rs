@@ -3,6 +3,7 @@
 //! Internal to Croupier.
 
 pub mod client;
+mod consumption;
 pub mod master;
 pub mod member;
 pub mod protocol;

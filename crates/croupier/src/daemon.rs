@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tracing::warn;
 
 use crate::logging::{self, Log};
-use crate::metrics::REPORT_INTERVAL;
+use crate::metrics::{REPORT_INTERVAL, celeborn, process};
 use crate::role::Role;
 use crate::usage::{self, History};
 
@@ -22,6 +22,7 @@ pub struct Daemon {
     pub log: Log,
     pub report_interval: watch::Sender<Duration>,
     pub evicted_http_connections: Counter,
+    extra_labels: celeborn::Labels,
     source: Source,
     /// The values in force.
     settings: Mutex<Settings>,
@@ -76,6 +77,7 @@ impl Daemon {
             log: log.clone(),
             report_interval: watch::Sender::new(settings.get(&REPORT_INTERVAL)?),
             evicted_http_connections: Counter::default(),
+            extra_labels: settings.get(&celeborn::EXTRA_LABELS)?,
             source,
             settings: settings.clone().into(),
         })
@@ -84,7 +86,20 @@ impl Daemon {
     /// The role's metrics and the daemon's own.
     pub fn metrics(&self) -> Vec<Metric> {
         let mut metrics = self.role.metrics();
-        metrics.extend(usage::metrics(&*self.role, &self.history.baseline()));
+        metrics.extend(self.own_metrics());
+        metrics
+    }
+
+    /// The same as Celeborn's series, unless the role is none of Celeborn's.
+    pub fn celeborn_series(&self, instance: &str) -> Option<String> {
+        let mut sources = self.role.celeborn_metrics();
+        sources.first_mut()?.metrics.extend(self.own_metrics());
+        Some(celeborn::encode(&sources, instance, &self.extra_labels))
+    }
+
+    fn own_metrics(&self) -> Vec<Metric> {
+        let mut metrics = usage::metrics(&*self.role, &self.history.baseline());
+        metrics.extend(process::metrics());
         metrics.push(self.log.metric());
         metrics.push(Metric::counter(
             "evictedHttpConnections",

@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 
 use crate::daemon::Daemon;
 use crate::health::{Health, Status};
-use crate::metrics::{json, prometheus};
+use crate::metrics::{celeborn, json, prometheus};
 use crate::readiness::Readiness;
 use crate::status;
 
@@ -30,11 +30,16 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Serves until the process ends.
 pub async fn serve(listener: TcpListener, daemon: Arc<Daemon>) {
+    let port = listener.local_addr().map_or(0, |address| address.port());
     let routes = Router::new()
         .route("/health", get(health))
         .route("/ready", get(ready))
         .route("/metrics", get(metrics_text))
         .route("/metrics/json", get(metrics_json))
+        .route(
+            "/metrics/prometheus",
+            get(move |daemon| celeborn_series(daemon, port)),
+        )
         .merge(status::routes())
         .with_state(daemon.clone());
     let mut http = http1::Builder::new();
@@ -89,6 +94,16 @@ async fn metrics_text(State(daemon): State<Arc<Daemon>>) -> impl IntoResponse {
     prometheus::encode(daemon.metrics())
         .map(|text| ([(header::CONTENT_TYPE, prometheus::CONTENT_TYPE)], text))
         .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+}
+
+async fn celeborn_series(State(daemon): State<Arc<Daemon>>, port: u16) -> impl IntoResponse {
+    let host = dns_lookup::get_hostname().unwrap_or_default();
+    (daemon.celeborn_series(&format!("{host}:{port}")))
+        .map(|text| ([(header::CONTENT_TYPE, celeborn::CONTENT_TYPE)], text))
+        .ok_or((
+            StatusCode::NOT_FOUND,
+            "only a worker or a master has Celeborn's series; see /metrics",
+        ))
 }
 
 async fn metrics_json(State(daemon): State<Arc<Daemon>>) -> impl IntoResponse {

@@ -9,6 +9,7 @@ use croupier_ess::{DiskStatus, Error, Handler};
 
 use crate::control::protocol::drain_request::Action;
 use crate::control::protocol::{Application, DrainResponse};
+use crate::metrics::celeborn;
 use crate::yarn::resource_manager;
 
 /// An answer that may have to wait for the state to be written.
@@ -20,6 +21,11 @@ pub trait Role: Send + Sync {
     fn name(&self) -> &'static str;
 
     fn metrics(&self) -> Vec<Metric>;
+
+    /// The same, by the roles of Celeborn that it plays, its own first.
+    fn celeborn_metrics(&self) -> Vec<celeborn::Source> {
+        Vec::new()
+    }
 
     fn disks(&self) -> Vec<DiskStatus>;
 

@@ -58,6 +58,8 @@ pub struct Figures {
     pub leader_changes: u64,
     /// The index of its last entry.
     pub log_index: u64,
+    /// The index of the last entry that it has applied.
+    pub applied_index: u64,
     /// The size of the entries that it still holds.
     pub log_bytes: usize,
     /// The members that vote.
@@ -238,6 +240,7 @@ impl Group {
             term: metrics.current_term,
             leader_changes: self.0.leader_changes.load(Relaxed),
             log_index: metrics.last_log_index.unwrap_or(0),
+            applied_index: metrics.last_applied.map_or(0, |id| id.index),
             log_bytes: Log(self.0.mirror.clone()).bytes(),
             voters: metrics.membership_config.voter_ids().count(),
             lag: members.iter().filter_map(|one| one.lag).max().unwrap_or(0),

@@ -26,5 +26,8 @@ pub use mounts::missing_mount;
 pub use neighbours::{ProcessId, processes_named};
 pub use open::Opener;
 pub use pipe::PagePipe;
-pub use process::{descriptor_limit, inherited_listeners, raise_descriptor_limit, tune_allocator};
+pub use process::{
+    cpu_time, descriptor_limit, inherited_listeners, load_average, raise_descriptor_limit,
+    tune_allocator,
+};
 pub use transfer::{PageLoader, append_at, can_send_file, send_file, send_vectored};

@@ -2,6 +2,7 @@ use std::io;
 use std::net::TcpListener;
 use std::os::fd::FromRawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -25,6 +26,24 @@ pub fn descriptor_limit() -> usize {
     getrlimit(Resource::Nofile)
         .current
         .map_or(usize::MAX, |limit| limit as usize)
+}
+
+/// The processor time that all threads of this process have used.
+pub fn cpu_time() -> Option<Duration> {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: the call writes only the `timespec` that it is given.
+    let status = unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    (status == 0).then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}
+
+/// The machine's load over the last minute.
+pub fn load_average() -> Option<f64> {
+    let mut load = 0.0;
+    // SAFETY: the call writes no more than the one number that it is asked for.
+    (unsafe { libc::getloadavg(&mut load, 1) } == 1).then_some(load)
 }
 
 /// The sockets that systemd passed to this process, with their names. Only the first call

@@ -105,9 +105,9 @@ fn pods(context: &Context) -> Result<()> {
     let worker = add("worker", 0)?;
     let await_worker = |masters: &[&Pod]| {
         sandbox.wait_for("a leader with the worker", || {
-            let counts = masters.iter().map(|it| it.metric("AvailableWorkerCount"));
-            let counts = counts.collect::<Result<Vec<_>>>()?;
-            Ok(counts.iter().position(|&count| count == 1))
+            // Only the leader has this metric.
+            let mut counts = masters.iter().map(|it| it.metric("AvailableWorkerCount"));
+            Ok(counts.position(|count| count.ok() == Some(1)))
         })
     };
 

@@ -1,5 +1,6 @@
 //! Metric types of the kinds Spark reports. Recording is lock-free; reading does the sums.
 
+mod histogram;
 mod meter;
 mod timer;
 
@@ -7,6 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+pub use histogram::{Distribution, Histogram};
 pub use meter::{Meter, Rates};
 pub use timer::{Timer, Timings};
 
@@ -31,6 +33,23 @@ impl Counter {
     }
 }
 
+/// One unit of a [`Counter`], taken back however its holder ends.
+pub struct Counted(Counter);
+
+impl Counted {
+    /// Adds it.
+    pub fn new(level: &Counter) -> Self {
+        level.add(1);
+        Self(level.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.sub(1);
+    }
+}
+
 /// What a metric measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -43,6 +62,8 @@ pub enum MetricKind {
     Meter,
     /// A count of events, with their rates and durations.
     Timer,
+    /// A count of events, with their sizes.
+    Histogram,
 }
 
 /// The value of a metric at one moment.
@@ -57,6 +78,8 @@ pub enum Reading {
     Meter(Rates),
     /// Of a [`MetricKind::Timer`].
     Timer(Timings),
+    /// Of a [`MetricKind::Histogram`].
+    Histogram(Distribution),
 }
 
 impl Reading {
@@ -67,6 +90,7 @@ impl Reading {
             Self::Gauge(value) => *value,
             Self::Meter(rates) => rates.count as f64,
             Self::Timer(timings) => timings.rates.count as f64,
+            Self::Histogram(sizes) => sizes.count as f64,
         }
     }
 }
@@ -76,7 +100,7 @@ impl Reading {
 pub struct Metric {
     name: String,
     help: &'static str,
-    label: Option<(&'static str, String)>,
+    labels: Vec<(&'static str, String)>,
     source: Source,
 }
 
@@ -87,6 +111,7 @@ enum Source {
     Gauge(Arc<dyn Fn() -> f64 + Send + Sync>),
     Meter(Meter),
     Timer(Timer),
+    Histogram(Histogram),
 }
 
 #[doc(hidden)]
@@ -95,13 +120,23 @@ impl Metric {
         Self {
             name: name.to_owned(),
             help,
-            label: None,
+            labels: Vec::new(),
             source,
         }
     }
 
     pub fn counter(name: &str, help: &'static str, counter: &Counter) -> Self {
         Self::new(name, help, Source::Total(counter.clone()))
+    }
+
+    /// A counter that has been read already.
+    pub fn total(name: &str, help: &'static str, count: u64) -> Self {
+        Self::counter(name, help, &Counter(Arc::new(count.into())))
+    }
+
+    /// A gauge that has been read already.
+    pub fn value(name: &str, help: &'static str, value: f64) -> Self {
+        Self::gauge(name, help, move || value)
     }
 
     /// A counter that also goes down.
@@ -125,9 +160,14 @@ impl Metric {
         Self::new(name, help, Source::Timer(timer.clone()))
     }
 
+    pub fn histogram(name: &str, help: &'static str, histogram: &Histogram) -> Self {
+        Self::new(name, help, Source::Histogram(histogram.clone()))
+    }
+
+    /// Adds a label to those that it has.
     #[must_use]
     pub fn labelled(mut self, label: &'static str, value: impl Into<String>) -> Self {
-        self.label = Some((label, value.into()));
+        self.labels.push((label, value.into()));
         self
     }
 }
@@ -145,9 +185,12 @@ impl Metric {
 
     /// What tells it from others of the same name, such as `("disk", "/data1")`.
     pub fn label(&self) -> Option<(&str, &str)> {
-        self.label
-            .as_ref()
-            .map(|(label, value)| (*label, value.as_str()))
+        self.labels().next()
+    }
+
+    /// All of its labels, of which [`label`](Self::label) is the first.
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        (self.labels.iter()).map(|(label, value)| (*label, value.as_str()))
     }
 
     /// Its kind.
@@ -157,6 +200,7 @@ impl Metric {
             Source::Gauge(_) => MetricKind::Gauge,
             Source::Meter(_) => MetricKind::Meter,
             Source::Timer(_) => MetricKind::Timer,
+            Source::Histogram(_) => MetricKind::Histogram,
         }
     }
 
@@ -179,6 +223,7 @@ impl Metric {
             Source::Gauge(read) => Reading::Gauge(read()),
             Source::Meter(meter) => Reading::Meter(meter.read()),
             Source::Timer(timer) => Reading::Timer(timer.read()),
+            Source::Histogram(histogram) => Reading::Histogram(histogram.read()),
         }
     }
 }
@@ -187,7 +232,7 @@ impl fmt::Debug for Metric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Metric")
             .field(&self.name)
-            .field(&self.label)
+            .field(&self.labels)
             .field(&self.kind())
             .finish()
     }

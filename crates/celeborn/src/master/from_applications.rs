@@ -187,7 +187,7 @@ impl Tenure {
         };
         Ok(reply.unwrap_or_else(|status| {
             warn!("too few workers are available for shuffle {key}");
-            self.metrics.failed_offers.add(1);
+            self.metrics.note_failed_offer(status);
             let reply = pb::RequestSlotsResponse {
                 status: status.into(),
                 ..Default::default()
@@ -221,8 +221,7 @@ impl Tenure {
     }
 
     fn heartbeat_from_application(&self, request: &pb::HeartbeatFromApplication) -> Answer {
-        let fallbacks = request.shuffle_fallback_counts.values();
-        fallbacks.for_each(|&count| self.metrics.fallbacks.add(count.max(0) as u64));
+        self.metrics.note_heartbeat(request);
         self.apply(|cluster, now| {
             if request.total_written > 0 && request.file_count > 0 {
                 let size = (request.total_written / request.file_count) as u64;

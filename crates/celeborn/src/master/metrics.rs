@@ -1,162 +1,186 @@
 //! What a master counts, under Celeborn's names.
 
-use std::sync::Arc;
-
 use croupier_base::metrics::{Counter, Metric, Timer};
 use croupier_raft::Figures;
 
 use super::tenure::Cluster;
-use super::{Shared, Standing};
+use super::workers::takes_files;
+use super::{Shared, Standing, transport};
+use crate::consumption::{self, Consumption};
+use crate::protocol::{Status, control, pb};
+use crate::rpc::EndpointMetrics;
 
-#[derive(Default)]
+/// The refusals of slots that Celeborn counts.
+const FAILED_OFFERS: [Status; 2] = [Status::SlotNotAvailable, Status::WorkerExcluded];
+const OF_USER: [(&str, &str); 2] = [
+    (
+        "ClusterUserBytes",
+        "On the leader, the bytes that a user stores.",
+    ),
+    (
+        "ClusterUserFileCount",
+        "On the leader, the files that a user stores.",
+    ),
+];
+
 pub(super) struct Metrics {
     pub offer_time: Timer,
-    pub failed_offers: Counter,
-    pub fallbacks: Counter,
+    pub public: EndpointMetrics,
+    pub internal: EndpointMetrics,
+    pub raft: EndpointMetrics,
+    /// In the order of [`FAILED_OFFERS`].
+    failed_offers: [Counter; 2],
+    shuffles: Counter,
+    shuffle_fallbacks: Counter,
+    applications: Counter,
+    application_fallbacks: Counter,
 }
 
-pub(super) fn list(shared: &Arc<Shared>) -> Vec<Metric> {
-    use Standing::{Available, Decommissioning, Excluded, Idle, Lost, Stopping};
-    let figures = shared.group.figures();
-    let gauge = |name, help, read: fn(&Cluster) -> usize| {
-        let shared = shared.clone();
-        Metric::gauge(name, help, move || of_cluster(&shared, read))
-    };
-    let workers = |name, help, wanted: &'static [Standing]| {
-        let shared = shared.clone();
-        Metric::gauge(name, help, move || {
-            of_cluster(&shared, |cluster| {
-                cluster
-                    .workers
-                    .with_standing(|one| wanted.contains(&one))
-                    .count()
-            })
-        })
-    };
-    let of_group = |name, help, read: fn(&Figures) -> u64| {
-        let figure = read(&figures) as f64;
-        Metric::gauge(name, help, move || figure)
-    };
-    let leader_changes = Counter::default();
-    leader_changes.add(figures.leader_changes);
-    let own = &shared.metrics;
-    vec![
-        workers(
-            "WorkerCount",
-            "Workers that are not lost.",
-            &[Available, Excluded, Decommissioning, Idle, Stopping],
-        ),
-        workers(
-            "AvailableWorkerCount",
-            "Workers that get slots.",
-            &[Available],
-        ),
-        workers(
-            "ExcludedWorkerCount",
-            "Workers that are full, broken or overloaded.",
-            &[Excluded],
-        ),
-        workers(
-            "ShutdownWorkerCount",
-            "Workers that are stopping.",
-            &[Stopping],
-        ),
-        workers(
-            "DecommissionWorkerCount",
-            "Workers that are decommissioning or idle.",
-            &[Decommissioning, Idle],
-        ),
-        workers(
-            "LostWorkerCount",
-            "Workers lost in the last half hour.",
-            &[Lost],
-        ),
-        gauge(
-            "RunningApplicationCount",
-            "Applications that have not ended.",
-            |cluster| cluster.applications.live().count(),
-        ),
-        gauge(
-            "RegisteredShuffleCount",
-            "Shuffles whose data is kept.",
-            |cluster| {
-                (cluster
-                    .applications
-                    .live()
-                    .map(|(_, one)| one.shuffle_count()))
-                .sum()
-            },
-        ),
-        gauge(
-            "PartitionSize",
-            "The bytes that a slot is expected to take.",
-            |cluster| cluster.partition_size as usize,
-        ),
-        Metric::timer(
-            "OfferSlotsTime",
-            "Time to answer a request for slots.",
-            &own.offer_time,
-        ),
-        Metric::counter(
-            "OfferSlotsFailCount",
-            "Requests that found too few workers.",
-            &own.failed_offers,
-        ),
-        Metric::counter(
-            "ShuffleFallbackCount",
-            "Shuffles that Spark kept for itself, as it reports.",
-            &own.fallbacks,
-        ),
-        Metric::level(
-            "MasterConnectionCount",
-            "Connections to the master's ports.",
-            &shared.options.counters.open,
-        ),
-        of_group(
-            "IsActiveMaster",
-            "1 on the leader, while a majority answers it.",
-            |all| all.is_leader.into(),
-        ),
-        of_group(
-            "RaftHasLeader",
-            "1 while this master is in touch with a leader, or is one.",
-            |all| all.has_leader.into(),
-        ),
-        of_group("RaftTerm", "The number of the latest election.", |all| {
-            all.term
-        }),
-        Metric::counter(
-            "RaftLeaderChangeCount",
-            "Leaders that this master has seen take office.",
-            &leader_changes,
-        ),
-        of_group(
-            "RaftLogIndex",
-            "The number of the last entry in this master's log.",
-            |all| all.log_index,
-        ),
-        of_group(
-            "RaftLogBytes",
-            "The size of the entries that this master still holds.",
-            |all| all.log_bytes as u64,
-        ),
-        of_group("RaftVoterCount", "Masters that vote.", |all| {
-            all.voters as u64
-        }),
-        of_group(
-            "RaftLag",
-            "On the leader, the entries that the slowest master is behind.",
-            |all| all.lag,
-        ),
-        of_group(
-            "RaftUnreachableCount",
-            "On the leader, the masters that do not answer.",
-            |all| all.unreachable as u64,
-        ),
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            offer_time: Timer::default(),
+            public: EndpointMetrics::new(control::MASTER),
+            internal: EndpointMetrics::new(control::MASTER_INTERNAL),
+            raft: EndpointMetrics::new(transport::ENDPOINT),
+            failed_offers: Default::default(),
+            shuffles: Counter::default(),
+            shuffle_fallbacks: Counter::default(),
+            applications: Counter::default(),
+            application_fallbacks: Counter::default(),
+        }
+    }
+}
+
+impl Metrics {
+    pub fn note_failed_offer(&self, status: Status) {
+        if let Some(at) = FAILED_OFFERS.iter().position(|&one| one == status) {
+            self.failed_offers[at].add(1);
+        }
+    }
+
+    /// A driver reports what has happened since its last heartbeat.
+    pub fn note_heartbeat(&self, heartbeat: &pb::HeartbeatFromApplication) {
+        let add = |counter: &Counter, count: i64| counter.add(positive(count));
+        add(&self.shuffles, heartbeat.shuffle_count);
+        add(&self.applications, heartbeat.application_count);
+        for &count in heartbeat.shuffle_fallback_counts.values() {
+            add(&self.shuffle_fallbacks, count);
+        }
+        for &count in heartbeat.application_fallback_counts.values() {
+            add(&self.application_fallbacks, count);
+        }
+    }
+
+    fn list(&self) -> Vec<Metric> {
+        let failed_offers = self.failed_offers.iter().map(Counter::get).sum();
+        #[rustfmt::skip]
+        let mut all = vec![
+            Metric::timer("OfferSlotsTime", "Time to answer a request for slots.", &self.offer_time),
+            Metric::total("OfferSlotsFailCount", "Requests that found too few workers.", failed_offers),
+            Metric::counter("ShuffleTotalCount", "Shuffles that drivers report, wherever they were kept.", &self.shuffles),
+            Metric::counter("ShuffleFallbackCount", "Shuffles that Spark kept for itself, as it reports.", &self.shuffle_fallbacks),
+            Metric::counter("ApplicationTotalCount", "Applications that have reported their start.", &self.applications),
+            Metric::counter("ApplicationFallbackCount", "Applications in which Spark kept a shuffle for itself.", &self.application_fallbacks),
+        ];
+        for (status, count) in FAILED_OFFERS.iter().zip(&self.failed_offers) {
+            let failed = Metric::counter(
+                "RequestSlotsFailed",
+                "OfferSlotsFailCount, by the reply's status.",
+                count,
+            );
+            all.push(failed.labelled("statusCode", status.name()));
+        }
+        all
+    }
+}
+
+pub(super) fn list(shared: &Shared) -> Vec<Metric> {
+    let (own, figures) = (&shared.metrics, shared.group.figures());
+    let mut all = own.list();
+    let help = "Connections to the master's ports.";
+    all.push(Metric::level(
+        "MasterConnectionCount",
+        help,
+        &shared.options.counters.open,
+    ));
+    all.extend(own.public.list());
+    if shared.security.has_internal_ports() {
+        all.extend(own.internal.list());
+    }
+    if figures.voters > 1 {
+        all.extend(own.raft.list());
+    }
+    all.extend(of_group(&figures));
+    // A follower leaves these out, since to an alert its zeros would be an empty cluster.
+    if let Some(tenure) = shared.tenure() {
+        all.extend(of_cluster(&tenure.cluster.lock()));
+    }
+    all
+}
+
+#[rustfmt::skip]
+fn of_group(all: &Figures) -> [Metric; 10] {
+    [
+        Metric::value("IsActiveMaster", "1 on the leader, while a majority answers it.", all.is_leader.into()),
+        Metric::value("RaftHasLeader", "1 while this master is in touch with a leader, or is one.", all.has_leader.into()),
+        Metric::value("RaftTerm", "The number of the latest election.", all.term as f64),
+        Metric::total("RaftLeaderChangeCount", "Leaders that this master has seen take office.", all.leader_changes),
+        Metric::value("RaftLogIndex", "The number of the last entry in this master's log.", all.log_index as f64),
+        Metric::value("RaftAppliedIndex", "The number of the last entry that this master has applied.", all.applied_index as f64),
+        Metric::value("RaftLogBytes", "The size of the entries that this master still holds.", all.log_bytes as f64),
+        Metric::value("RaftVoterCount", "Masters that vote.", all.voters as f64),
+        Metric::value("RaftLag", "On the leader, the entries that the slowest master is behind.", all.lag as f64),
+        Metric::value("RaftUnreachableCount", "On the leader, the masters that do not answer.", all.unreachable as f64),
     ]
 }
 
-/// Only the leader counts, so that a sum over all masters is right.
-fn of_cluster(shared: &Shared, read: impl FnOnce(&Cluster) -> usize) -> f64 {
-    (shared.tenure()).map_or(0.0, |tenure| read(&tenure.cluster.lock()) as f64)
+fn of_cluster(cluster: &Cluster) -> Vec<Metric> {
+    use Standing::{Available, Decommissioning, Excluded, Idle, Lost, Stopping};
+    let (mut standings, mut free, mut capacity) = (Vec::new(), 0.0, 0.0);
+    for worker in cluster.workers.all.values() {
+        let standing = worker.standing();
+        standings.push(standing);
+        for disk in worker.record.disks.iter().filter(|_| !standing.is_gone()) {
+            capacity += positive(disk.total_space) as f64;
+            if standing == Available && takes_files(disk) {
+                free += disk.usable_space as f64;
+            }
+        }
+    }
+    let workers =
+        |wanted: &[Standing]| standings.iter().filter(|one| wanted.contains(one)).count() as f64;
+    let applications = || cluster.applications.live();
+    let shuffles: usize = applications().map(|(_, one)| one.shuffle_count()).sum();
+    let users = Consumption::from_iter(cluster.workers.usage().map(|(user, held)| {
+        (
+            user,
+            [held.disk_bytes_written, held.disk_file_count].map(positive),
+        )
+    }));
+    let [bytes, files] = users.total();
+    #[rustfmt::skip]
+    let mut all = vec![
+        Metric::value("WorkerCount", "Workers that are not lost.", standings.iter().filter(|one| !one.is_gone()).count() as f64),
+        Metric::value("AvailableWorkerCount", "Workers that get slots.", workers(&[Available])),
+        Metric::value("ExcludedWorkerCount", "Workers that are full, broken or overloaded.", workers(&[Excluded])),
+        Metric::value("ShutdownWorkerCount", "Workers that are stopping.", workers(&[Stopping])),
+        Metric::value("DecommissionWorkerCount", "Workers that are decommissioning or idle.", workers(&[Decommissioning, Idle])),
+        Metric::value("LostWorkerCount", "Workers lost in the last half hour.", workers(&[Lost])),
+        Metric::value("RunningApplicationCount", "Applications that have not ended.", applications().count() as f64),
+        Metric::value("RegisteredShuffleCount", "Shuffles whose data is kept.", shuffles as f64),
+        Metric::value("PartitionSize", "The bytes that a slot is expected to take.", cluster.partition_size as f64),
+        Metric::value("ClusterFreeBytes", "On the leader, what the available workers can still take.", free),
+        Metric::value("ClusterCapacityBytes", "On the leader, the capacity of the workers that are not lost.", capacity),
+        Metric::value("ClusterStoredBytes", "On the leader, the bytes in all shuffle files.", bytes as f64),
+        Metric::value("ClusterFileCount", "On the leader, all shuffle files.", files as f64),
+    ];
+    for (user, amount) in users.largest() {
+        all.extend(consumption::of_user(OF_USER, user, amount));
+    }
+    all
+}
+
+fn positive(count: i64) -> u64 {
+    count.max(0) as u64
 }

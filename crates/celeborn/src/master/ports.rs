@@ -13,8 +13,8 @@ use tokio::time::Instant;
 
 use super::Shared;
 use super::tenure::Tenure;
-use super::transport::{self, MAX_MESSAGE_BYTES};
-use crate::protocol::{Bare, Typed, control, pb};
+use super::transport::MAX_MESSAGE_BYTES;
+use crate::protocol::{Bare, Typed, pb};
 use crate::rpc::{self, Answer, FrameLimit, Rejection};
 use crate::security::{Caller, Module};
 
@@ -91,7 +91,14 @@ impl Shared {
         }
         let answer =
             |message, sender| self.answer_application(caller.sent_by(sender), &named, message);
-        let outcome = rpc::serve(link, &self.options, control::MASTER, FRAME_LIMIT, answer).await;
+        let outcome = rpc::serve(
+            link,
+            &self.options,
+            &self.metrics.public,
+            FRAME_LIMIT,
+            answer,
+        )
+        .await;
         if outcome.as_ref().is_err_and(Closed::is_ordinary)
             && let Some(tenure) = self.tenure()
         {
@@ -143,7 +150,7 @@ impl Shared {
         rpc::serve(
             link,
             &self.options,
-            control::MASTER_INTERNAL,
+            &self.metrics.internal,
             FRAME_LIMIT,
             answer,
         )
@@ -163,7 +170,7 @@ impl Shared {
         rpc::serve(
             link,
             &self.raft_options,
-            transport::ENDPOINT,
+            &self.metrics.raft,
             FRAME_LIMIT,
             answer,
         )

@@ -111,7 +111,8 @@ impl<'a> Heartbeat<'a> {
         *self.shared.readiness.lock() = Readiness::Unknown;
         // Only a registration takes a worker off Celeborn's list of the decommissioned.
         if self.announced.is_none() || standing == Standing::Available {
-            self.register().await?;
+            let failures = &self.shared.metrics.failed_registrations;
+            self.register().await.inspect_err(|_| failures.add(1))?;
         }
         let request = pb::ReportWorkerDecommission {
             workers: vec![self.shared.id.to_info()],

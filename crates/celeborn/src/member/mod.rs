@@ -5,6 +5,7 @@ mod heartbeat;
 mod identity;
 mod life;
 mod masters;
+mod metrics;
 mod ports;
 mod readiness;
 mod runs;
@@ -31,6 +32,7 @@ use self::heartbeat::Heartbeat;
 pub use self::identity::{Identity, interface_addresses};
 use self::life::Life;
 use self::masters::Masters;
+use self::metrics::Metrics;
 pub use self::ports::Listeners;
 use self::readiness::Readiness;
 use self::runs::Runs;
@@ -80,6 +82,7 @@ struct Shared {
     /// Whether the last heartbeat was answered; `None` until the first has ended.
     in_touch: watch::Sender<Option<bool>>,
     readiness: Mutex<Readiness>,
+    metrics: Metrics,
 }
 
 impl Member {
@@ -152,6 +155,7 @@ impl Member {
             life: watch::Sender::new(Life::new(state)),
             in_touch: watch::Sender::new(None),
             readiness: Readiness::Unknown.into(),
+            metrics: Metrics::default(),
         });
         let servers = listeners.serve(&shared)?;
         Ok((Self(shared), servers))
@@ -235,29 +239,7 @@ impl Member {
 
     /// Its metrics, with those of the data plane.
     pub fn metrics(&self) -> Vec<Metric> {
-        let flag = |name, help, read: fn(&Self) -> bool| {
-            let member = self.clone();
-            Metric::gauge(name, help, move || read(&member).into())
-        };
-        let mut metrics = self.0.data.metrics();
-        metrics.extend([
-            flag(
-                "IsRegisteredWorker",
-                "1 while a master answers heartbeats.",
-                Self::is_in_touch,
-            ),
-            flag(
-                "IsDecommissioningWorker",
-                "1 while decommissioning or idle.",
-                |member| {
-                    matches!(
-                        member.standing(),
-                        Standing::Decommissioning | Standing::Idle
-                    )
-                },
-            ),
-        ]);
-        metrics
+        metrics::list(self)
     }
 }
 

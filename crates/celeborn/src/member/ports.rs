@@ -7,7 +7,7 @@ use croupier_net::{Closed, Link, Listener, Options, Server};
 use tokio::time::Instant;
 
 use super::Shared;
-use crate::protocol::{Bare, Status, Typed, check_app_id, control, pb};
+use crate::protocol::{Bare, Status, Typed, check_app_id, pb};
 use crate::rpc::{self, Answer, FrameLimit};
 use crate::security::{Caller, Module};
 use crate::worker::Port;
@@ -78,7 +78,7 @@ impl Shared {
                 rpc::serve(
                     &mut link,
                     options,
-                    control::WORKER,
+                    &self.metrics.public,
                     frame_limit(options),
                     answer,
                 )
@@ -94,7 +94,7 @@ impl Shared {
                 rpc::serve(
                     &mut link,
                     options,
-                    control::WORKER_INTERNAL,
+                    &self.metrics.internal,
                     frame_limit(options),
                     answer,
                 )

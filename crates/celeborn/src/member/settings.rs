@@ -41,6 +41,17 @@ const DECOMMISSION_TIMEOUT: Setting<Duration> = Setting::millis(
     "6h",
     "How long a worker that was told to decommission and exit waits for its shuffles to expire.",
 );
+const TOP_APPLICATIONS: Setting<i64> = Setting::integer(
+    "celeborn.metrics.worker.app.topResourceConsumption.count",
+    "0",
+    "How many of the applications that store most on a worker get series of their own among \
+     those of their users, up to 100.",
+);
+const TOP_APPLICATION_BYTES: Setting<u64> = Setting::size(
+    "celeborn.metrics.worker.app.topResourceConsumption.bytesWrittenThreshold",
+    "0",
+    "An application that stores less is not one of those.",
+);
 
 pub(super) const DECLARATIONS: &[Declaration] = &[
     MASTERS.declaration,
@@ -49,6 +60,8 @@ pub(super) const DECLARATIONS: &[Declaration] = &[
     RACK.declaration,
     GRACEFUL_TIMEOUT.declaration,
     DECOMMISSION_TIMEOUT.declaration,
+    TOP_APPLICATIONS.declaration,
+    TOP_APPLICATION_BYTES.declaration,
 ];
 
 pub(super) struct Config {
@@ -59,6 +72,8 @@ pub(super) struct Config {
     pub beat_interval: Duration,
     pub graceful_timeout: Duration,
     pub decommission_timeout: Duration,
+    pub top_applications: usize,
+    pub top_application_bytes: u64,
 }
 
 impl Config {
@@ -75,6 +90,8 @@ impl Config {
             beat_interval: worker_timeout(settings)? / 4,
             graceful_timeout: settings.get(&GRACEFUL_TIMEOUT)?,
             decommission_timeout: settings.get(&DECOMMISSION_TIMEOUT)?,
+            top_applications: settings.get(&TOP_APPLICATIONS)?.try_into().unwrap_or(0),
+            top_application_bytes: settings.get(&TOP_APPLICATION_BYTES)?,
         })
     }
 }

@@ -184,6 +184,12 @@ impl pb::UserIdentifier {
     pub fn tenant_of(key: &str) -> &str {
         key.split_once("`.`").map_or(key, |(tenant, _)| tenant)
     }
+
+    /// The tenant and the name in a [`key`](Self::key).
+    pub fn parts_of(key: &str) -> (&str, &str) {
+        let (tenant, name) = key.split_once("`.`").unwrap_or((key, ""));
+        (tenant.trim_start_matches('`'), name.trim_end_matches('`'))
+    }
 }
 
 /// Celeborn's master drops a whole heartbeat over a part that is empty or has a line break.

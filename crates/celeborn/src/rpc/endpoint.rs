@@ -5,7 +5,9 @@ use std::fmt::Display;
 use croupier_base::budget::{Account, Lease};
 use croupier_net::{Buffer, Closed, Link, Options, Part};
 use futures_util::FutureExt;
+use tokio::time::Instant;
 
+use super::EndpointMetrics;
 use super::session::{Limits, Reply, Session, malformed, misplaced};
 use crate::protocol::control::{Content, Exception, Request, VERIFIER};
 use crate::protocol::{Bare, Header};
@@ -38,17 +40,17 @@ pub(crate) struct FrameLimit {
     pub origin: &'static str,
 }
 
-/// Serves `endpoint` until the connection ends or the server stops. `answer` gets each message
-/// with the address of its sender.
+/// Serves the endpoint of `metrics` until the connection ends or the server stops. `answer` gets
+/// each message with the address of its sender.
 pub(crate) async fn serve<F: Future<Output = Answer> + Send>(
     link: &mut Link,
     options: &Options,
-    name: &'static str,
+    metrics: &EndpointMetrics,
     frame_limit: FrameLimit,
     answer: impl Fn(Bare<'static>, Option<String>) -> F + Sync,
 ) -> Result<(), Closed> {
     let endpoint = Endpoint {
-        name,
+        metrics,
         requests: link.account(&options.input),
         replies: link.account(&options.replies),
     };
@@ -71,8 +73,8 @@ pub(crate) async fn serve<F: Future<Output = Answer> + Send>(
     outcome
 }
 
-struct Endpoint {
-    name: &'static str,
+struct Endpoint<'a> {
+    metrics: &'a EndpointMetrics,
     requests: Account,
     replies: Account,
 }
@@ -86,13 +88,14 @@ struct Ticket {
     _request: Lease,
 }
 
-impl Endpoint {
-    async fn take_requests<'a, F: Future<Output = Answer> + Send>(
+impl<'a> Endpoint<'a> {
+    async fn take_requests<F: Future<Output = Answer> + Send + 'a>(
         &self,
         session: &mut Session<'a>,
         answer: &'a (impl Fn(Bare<'static>, Option<String>) -> F + Sync),
     ) -> Result<(), Closed> {
         while let Some(len) = session.next_frame().await? {
+            let arrived = Instant::now();
             let reply = self.replies.reserve(USUAL_REPLY_BYTES);
             let reply = session.pause_until(reply).await?;
             let (header, body) = Header::decode_frame(session.link.input()).map_err(malformed)?;
@@ -114,7 +117,10 @@ impl Endpoint {
                         _request,
                     };
                     let sender = Request::sender(body);
-                    let later = async move { ticket.reply(answer(message, sender).await) };
+                    let work = self
+                        .metrics
+                        .measure(arrived, move || answer(message, sender));
+                    let later = work.map(|answer| ticket.reply(answer));
                     session.reply_later(later.boxed());
                 }
                 (Ok(Routed::Heartbeat), _) => session.reply(Reply::heartbeat()),
@@ -138,13 +144,15 @@ impl Endpoint {
         let is_plain = matches!(content, Content::Plain(_));
         match content {
             Content::CheckExistence(name) if endpoint == VERIFIER => {
-                Ok(Routed::Exists(name == self.name))
+                Ok(Routed::Exists(name == self.metrics.name))
             }
-            Content::Message(message) | Content::Plain(message) if endpoint == self.name => {
+            Content::Message(message) | Content::Plain(message)
+                if endpoint == self.metrics.name =>
+            {
                 let message = message.into_owned();
                 Ok(Routed::Message { message, is_plain })
             }
-            _ => Err(format!("this port takes only messages for {}", self.name).into()),
+            _ => Err(format!("this port takes only messages for {}", self.metrics.name).into()),
         }
     }
 }

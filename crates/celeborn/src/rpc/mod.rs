@@ -4,8 +4,11 @@
 mod caller;
 pub(crate) mod client;
 mod endpoint;
+mod metrics;
 pub(crate) mod session;
+mod transfers;
 
 pub(crate) use caller::call;
 pub use caller::request_id;
 pub(crate) use endpoint::{Answer, FrameLimit, Rejection, serve};
+pub(crate) use metrics::EndpointMetrics;

@@ -4,11 +4,14 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Context, Poll, ready};
 
+use croupier_base::metrics::Timer;
 use croupier_net::{Closed, Link, Part};
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
+use tokio::time::Instant;
 
+use super::transfers::Transfers;
 use crate::protocol::{DecodeError, Header, Prefix};
 
 /// The types of frame whose header starts with a request id.
@@ -18,6 +21,8 @@ pub(crate) enum Reply {
     /// A frame of at most a few hundred bytes.
     Short(Vec<u8>),
     Parts(Vec<Part>),
+    /// Parts whose way into the socket is timed.
+    Chunk(Vec<Part>),
 }
 
 impl Reply {
@@ -67,6 +72,7 @@ pub(crate) struct Session<'a> {
     /// What is still to come of a frame that was refused.
     unwanted: usize,
     stops_at_header: bool,
+    transfers: Option<Transfers<'a>>,
 }
 
 impl<'a> Session<'a> {
@@ -78,15 +84,29 @@ impl<'a> Session<'a> {
             limits,
             unwanted: 0,
             stops_at_header: false,
+            transfers: None,
         }
     }
 
+    /// Has `timer` record how long each [`Reply::Chunk`] takes to enter the socket.
+    pub fn time_chunks(&mut self, timer: &'a Timer) {
+        self.transfers = Some(Transfers::new(timer));
+    }
+
     pub fn reply(&mut self, reply: Reply) {
+        let (before, is_chunk) = (
+            self.link.outbox().queued(),
+            matches!(reply, Reply::Chunk(_)),
+        );
         match reply {
             Reply::Short(frame) => self.link.send_bytes(frame),
-            Reply::Parts(parts) => {
+            Reply::Parts(parts) | Reply::Chunk(parts) => {
                 (parts.into_iter()).for_each(|part| self.link.outbox().push(part))
             }
+        }
+        if let Some(transfers) = &mut self.transfers {
+            let bytes = self.link.outbox().queued() - before;
+            transfers.note_queued(bytes, is_chunk, Instant::now());
         }
     }
 
@@ -224,6 +244,9 @@ impl<'a> Session<'a> {
             }
             let was_held_back = !self.takes_replies();
             let flushed = self.link.poll_flush(cx)?;
+            if let Some(transfers) = &mut self.transfers {
+                transfers.note_unsent(self.link.outbox().queued(), Instant::now());
+            }
             if !(was_held_back && self.takes_replies()) {
                 ready!(flushed);
                 break;

@@ -153,6 +153,18 @@ impl Memory {
                 limit(name, pool(self).guaranteed()),
             ]);
         }
+        let sum =
+            |of: fn(&Pool) -> usize| pools.iter().map(|(_, pool)| of(pool(self))).sum::<usize>();
+        let (used, limit) = (
+            sum(Pool::used) as f64,
+            (self.lendable + sum(Pool::guaranteed)) as f64,
+        );
+        #[rustfmt::skip]
+        metrics.extend([
+            Metric::value("DirectMemoryUsedBytes", "Memory lent out of all pools.", used),
+            Metric::value("DirectMemoryUsageRatio", "The share of the budget that is in use.", used / limit),
+            Metric::value("MemoryFileStorageSize", "Memory of committed files that are kept there.", self.files.held() as f64),
+        ]);
         metrics
     }
 }

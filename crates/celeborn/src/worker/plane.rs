@@ -91,8 +91,9 @@ impl DataPlane {
             closed: Signal::default(),
         });
         let volumes = Volumes::open(&context, disk_options)?;
+        let recovered = volumes.recover(&context.metrics.record_reads)?;
         let parts = Arc::new(Parts {
-            shuffles: Shuffles::new(context.memory.slots.clone(), volumes.recover()?),
+            shuffles: Shuffles::new(context.memory.slots.clone(), recovered),
             context: context.clone(),
             volumes,
             draining: false.into(),

@@ -1,5 +1,6 @@
 //! What a worker tells its master and its operator about its disks and its load.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use croupier_base::metrics::Metric;
@@ -95,8 +96,38 @@ pub(super) fn metrics(parts: &Arc<Parts>) -> Vec<Metric> {
             ),
         ]);
     }
+    all.extend(devices(&parts.volumes));
     all.extend(parts.context.memory.metrics());
     all.extend(parts.volumes.disks.metrics());
+    all
+}
+
+/// Celeborn's figures for each device, which several directories may share.
+fn devices(volumes: &Volumes) -> Vec<Metric> {
+    let mut devices = BTreeMap::<_, Vec<&Volume>>::new();
+    for volume in &volumes.all {
+        devices
+            .entry(volume.disk().name())
+            .or_default()
+            .push(volume);
+    }
+    let mut all = Vec::new();
+    for (device, volumes) in devices {
+        let sum = |of: fn(&Volume) -> u64| volumes.iter().map(|one| of(one)).sum::<u64>() as f64;
+        let (first, file_system) = (volumes[0], &volumes[0].file_system);
+        #[rustfmt::skip]
+        let space = [
+            Metric::value("DeviceUsableBytes", "What the storage directories of a device can still take.", sum(|one| one.share().0)),
+            Metric::value("DeviceCapacityBytes", "The capacity of the storage directories of a device.", sum(|one| one.share().1)),
+            Metric::value("DeviceOSFreeBytes", "The free space of a device's file system.", file_system.free_bytes() as f64),
+            Metric::value("DeviceOSTotalBytes", "The size of a device's file system.", file_system.total_bytes() as f64),
+        ];
+        all.extend(space.map(|metric| metric.labelled("device", device)));
+        let help = "Writes that wait for a device or are under way, by its first directory.";
+        let queued = first.write_behind.queued_runs.get() as f64;
+        let path = first.setting.path.display().to_string();
+        all.push(Metric::value("FlushWorkingQueueSize", help, queued).labelled("mountpoint", path));
+    }
     all
 }
 

@@ -199,6 +199,8 @@ async fn a_file_in_memory_is_served_by_range_without_its_disk() {
         .fail(Op::Read, SEGMENTS, ErrorKind::PermissionDenied);
     assert_eq!(worker.read("0-0-0", WHOLE).await, file);
     assert_eq!(worker.read("0-0-0", 1..3).await, in_range(&file, 1..3));
+    assert_eq!(worker.metric("MemoryStorageFileCount"), 1);
+    assert_eq!(worker.metric("FetchMemoryChunkSuccessCount"), 2);
     let larger = open_request(KEY, "1-0-0", 1..3);
     let opened = worker
         .reader()

@@ -97,6 +97,7 @@ async fn a_replica_whose_disk_fails_is_named_as_the_cause() {
         ),
         (1, 0)
     );
+    assert_eq!(primary.metric("ReplicateDataWriteFailCount"), 1);
 }
 
 #[tokio::test]
@@ -183,7 +184,7 @@ async fn the_answers_of_stock_replicas_reach_the_client_in_a_form_it_knows() {
 
 #[tokio::test]
 async fn a_lost_replica_gives_the_cause_that_excludes_it_and_is_dialled_again() {
-    let (_worker, pusher, listener) = scripted(0).await;
+    let (worker, pusher, listener) = scripted(0).await;
     let one = batch(0, 0, 10);
     let push = || soon(pusher.push(KEY, "0-0", &one.0));
     let hang_up = async || next_push(&mut listener.accept().await.unwrap().0).await;
@@ -201,6 +202,8 @@ async fn a_lost_replica_gives_the_cause_that_excludes_it_and_is_dialled_again() 
         failure(push().await),
         "PUSH_DATA_CREATE_CONNECTION_FAIL_REPLICA",
     );
+    assert_eq!(worker.metric("ReplicateDataConnectionExceptionCount"), 2);
+    assert_eq!(worker.metric("ReplicateDataCreateConnectionFailCount"), 1);
 }
 
 #[tokio::test]
@@ -210,6 +213,7 @@ async fn a_silent_replica_times_out_and_its_memory_comes_back() {
     for reply in soon(join_all((0..16).map(|_| pusher.push(KEY, "0-0", &large.0)))).await {
         assert_cause(failure(reply), "PUSH_DATA_TIMEOUT_REPLICA");
     }
+    assert_eq!(worker.metric("ReplicateDataTimeoutCount"), 16);
     until("nothing waits to be forwarded", || {
         worker.pool_used("forwards") == 0
     })

@@ -30,11 +30,19 @@ async fn pushes_pause_while_the_disk_does_and_reads_go_on() {
         until("pushes pause", || worker.metric("PausePushData") > 0).await;
         assert_eq!(worker.read("1-0-0", 0..1).await, in_range(&ready, 0..1));
         assert!(worker.metric("DiskBuffer") <= 3 << 20);
+        until("the pause and its cause show", || {
+            worker.metric("PausePushDataStatus") == 1
+                && worker.metric("PausePushDataTime") > 0
+                && worker.metric("FlushWorkingQueueSize") > 0
+        })
+        .await;
         drop(slow);
     };
     tokio::join!(worker.store(0, 0, &large), meanwhile);
     assert_eq!(worker.read("0-0-0", WHOLE).await, large);
     assert_eq!(worker.metric("DiskBuffer"), 0);
+    assert_eq!(worker.metric("PausePushDataStatus"), 0);
+    assert_eq!(worker.metric("PausePushDataAndReplicate"), 0);
 }
 
 #[tokio::test]

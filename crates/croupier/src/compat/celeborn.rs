@@ -122,8 +122,12 @@ const RULES: &[Rule] = &[
         effect: Effect::Always("true", "metrics are always on"),
     },
     Rule {
+        keys: &["metrics.prometheus.path"],
+        effect: Effect::Always("/metrics/prometheus", "Celeborn's series are at /metrics/prometheus"),
+    },
+    Rule {
         keys: &["metrics.*"],
-        effect: Effect::None("metrics are at /metrics and /metrics/json, and in the log with croupier.metrics.report.interval"),
+        effect: Effect::None("metrics are at /metrics, /metrics/prometheus and /metrics/json, and in the log with croupier.metrics.report.interval"),
     },
     Rule {
         keys: &["worker.graceful.shutdown.enabled"],

@@ -18,11 +18,11 @@ const PERCENTILES: [(&str, f64); 9] = [
 
 pub fn flatten(metric: &metrics::Metric) -> Vec<Metric> {
     // metrics2 has no labels, and its sinks would keep a name for every application ever run.
-    let name = match metric.label() {
-        Some(("application", _)) => return Vec::new(),
-        Some((_, value)) => format!("{}.{value}", metric.name()),
-        None => metric.name().to_owned(),
-    };
+    if (metric.labels()).any(|(label, _)| matches!(label, "application" | "applicationId")) {
+        return Vec::new();
+    }
+    let append = |name, (_, value)| format!("{name}.{value}");
+    let name = metric.labels().fold(metric.name().to_owned(), append);
     let flat = |(suffix, kind, value): (&str, Kind, f64)| {
         let is_double = kind == Kind::DoubleGauge;
         Metric {

@@ -74,6 +74,7 @@ impl Plan {
     ) -> Result<Self, SettingError> {
         settings.get(&logging::LEVEL)?;
         settings.get(&metrics::REPORT_INTERVAL)?;
+        settings.get(&metrics::celeborn::EXTRA_LABELS)?;
         Ok(Self {
             state_dirs: config::state_dirs(&settings)?,
             settings,

@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 
 use super::{Figure, figures};
 
-/// An object keyed by name. A labelled metric lies two keys deeper, under its label and value.
+/// An object keyed by name. Each label of a metric puts it two keys deeper: the label, then its value.
 pub fn encode(metrics: &[Metric]) -> Value {
     let mut all = json!({});
     for metric in metrics {
         let mut entry = &mut all[metric.name()];
-        if let Some((label, value)) = metric.label() {
+        for (label, value) in metric.labels() {
             entry = &mut entry[label][value];
         }
         for (name, figure) in figures(&metric.read()) {

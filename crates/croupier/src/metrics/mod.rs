@@ -1,12 +1,14 @@
-//! Metrics as Prometheus text, as JSON, and as a report in the log.
+//! Metrics as Prometheus text in our names and in Celeborn's, as JSON, and as a report in the log.
 
+pub mod celeborn;
 pub mod json;
+pub mod process;
 pub mod prometheus;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use croupier_base::metrics::{Metric, Reading};
+use croupier_base::metrics::{Distribution, Metric, Reading};
 use croupier_base::settings::Setting;
 use tracing::info;
 
@@ -48,7 +50,7 @@ pub async fn keep_reporting(daemon: Arc<Daemon>) {
 
 fn report_line(metric: &Metric) -> String {
     let mut line = format!("metric {}", metric.name());
-    if let Some((label, value)) = metric.label() {
+    for (label, value) in metric.labels() {
         line += &format!(" {label}={value:?}");
     }
     for (name, figure) in figures(&metric.read()) {
@@ -75,6 +77,11 @@ fn figures(reading: &Reading) -> Vec<(&'static str, Figure)> {
         Reading::Counter(count) => return vec![("count", Figure::Count(*count))],
         Reading::Meter(rates) => (rates, None),
         Reading::Timer(timings) => (&timings.rates, Some(timings)),
+        Reading::Histogram(sizes) => {
+            let bytes = statistics(sizes).map(|(name, bytes)| (name, Figure::Value(bytes.round())));
+            let count = ("count", Figure::Count(sizes.count));
+            return [count].into_iter().chain(bytes).collect();
+        }
         gauge => return vec![("value", Figure::Value(gauge.value()))],
     };
     let mut figures = vec![
@@ -85,19 +92,23 @@ fn figures(reading: &Reading) -> Vec<(&'static str, Figure)> {
         ("m15_rate", Figure::PerSecond(rates.fifteen_minutes)),
     ];
     if let Some(timings) = timings {
-        let times = [
-            ("mean", timings.mean()),
-            ("stddev", timings.std_dev()),
-            ("min", timings.quantile(0.0)),
-            ("p50", timings.quantile(0.5)),
-            ("p75", timings.quantile(0.75)),
-            ("p95", timings.quantile(0.95)),
-            ("p98", timings.quantile(0.98)),
-            ("p99", timings.quantile(0.99)),
-            ("p999", timings.quantile(0.999)),
-            ("max", timings.quantile(1.0)),
-        ];
+        let times = statistics(timings.distribution());
         figures.extend(times.map(|(name, millis)| (name, Figure::Millis(millis))));
     }
     figures
+}
+
+fn statistics(samples: &Distribution) -> [(&'static str, f64); 10] {
+    [
+        ("mean", samples.mean()),
+        ("stddev", samples.std_dev()),
+        ("min", samples.quantile(0.0)),
+        ("p50", samples.quantile(0.5)),
+        ("p75", samples.quantile(0.75)),
+        ("p95", samples.quantile(0.95)),
+        ("p98", samples.quantile(0.98)),
+        ("p99", samples.quantile(0.99)),
+        ("p999", samples.quantile(0.999)),
+        ("max", samples.quantile(1.0)),
+    ]
 }

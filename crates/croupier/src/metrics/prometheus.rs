@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use croupier_base::metrics::{Metric, MetricKind, Reading, Timings};
+use croupier_base::metrics::{Distribution, Metric, MetricKind, Reading};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
@@ -19,6 +19,10 @@ pub fn encode(mut metrics: Vec<Metric>) -> Result<String, fmt::Error> {
     Ok(output)
 }
 
+pub(super) fn safe_name(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+}
+
 #[derive(Debug)]
 struct SortedMetrics(Vec<Metric>);
 
@@ -26,19 +30,18 @@ impl Collector for SortedMetrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         for family in self.0.chunk_by(|one, other| one.name() == other.name()) {
             let first = &family[0];
-            let name = first
-                .name()
-                .replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+            let name = safe_name(first.name());
             let kind = match first.kind() {
-                MetricKind::Timer => MetricType::Histogram,
+                MetricKind::Timer | MetricKind::Histogram => MetricType::Histogram,
                 _ if first.only_grows() => MetricType::Counter,
                 _ => MetricType::Gauge,
             };
             let mut samples = encoder.encode_descriptor(&name, first.help(), None, kind)?;
             for metric in family {
-                match metric.label() {
-                    Some(label) => encode_sample(metric, &mut samples.encode_family(&[label])?)?,
-                    None => encode_sample(metric, &mut samples)?,
+                let labels = Vec::from_iter(metric.labels());
+                match labels.is_empty() {
+                    true => encode_sample(metric, &mut samples)?,
+                    false => encode_sample(metric, &mut samples.encode_family(&labels)?)?,
                 }
             }
         }
@@ -48,7 +51,8 @@ impl Collector for SortedMetrics {
 
 fn encode_sample(metric: &Metric, encoder: &mut MetricEncoder) -> fmt::Result {
     match metric.read() {
-        Reading::Timer(timings) => encode_histogram(&timings, encoder),
+        Reading::Timer(timings) => encode_histogram(timings.distribution(), encoder),
+        Reading::Histogram(sizes) => encode_histogram(&sizes, encoder),
         reading if metric.only_grows() => {
             encoder.encode_counter::<NoLabelSet, _, u64>(&(reading.value() as u64), None)
         }
@@ -56,21 +60,13 @@ fn encode_sample(metric: &Metric, encoder: &mut MetricEncoder) -> fmt::Result {
     }
 }
 
-fn encode_histogram(timings: &Timings, encoder: &mut MetricEncoder) -> fmt::Result {
-    // The encoder takes each bucket's own count. An event being recorded may be in a bucket
-    // before it is in the total.
-    let mut count = 0;
-    let bounds = timings
-        .histogram
-        .iter()
-        .copied()
-        .chain([(f64::INFINITY, timings.rates.count)]);
-    let buckets = Vec::from_iter(bounds.map(|(bound, within)| {
-        let own = within.saturating_sub(count);
-        count += own;
-        (bound, own)
-    }));
-    encoder.encode_histogram::<NoLabelSet>(timings.total_millis, count, &buckets, None)
+fn encode_histogram(samples: &Distribution, encoder: &mut MetricEncoder) -> fmt::Result {
+    // The encoder takes each bucket's own count.
+    let mut below = 0;
+    let bounds = (samples.buckets.iter().copied()).chain([(f64::INFINITY, samples.count)]);
+    let own = |(bound, within)| (bound, within - std::mem::replace(&mut below, within));
+    let buckets = Vec::from_iter(bounds.map(own));
+    encoder.encode_histogram::<NoLabelSet>(samples.sum, samples.count, &buckets, None)
 }
 
 #[cfg(test)]

@@ -16,6 +16,7 @@ use crate::control::protocol::Application;
 use crate::daemon::{Daemon, Source};
 use crate::listeners::Listeners;
 use crate::logging::Log;
+use crate::metrics::celeborn;
 use crate::role::Role;
 use crate::runner::{self, Runner, StartError};
 
@@ -73,6 +74,10 @@ impl Role for MasterRole {
         let mut metrics = self.master.metrics();
         metrics.extend(self.security.metrics());
         metrics
+    }
+
+    fn celeborn_metrics(&self) -> Vec<celeborn::Source> {
+        vec![celeborn::Source::master(self.metrics())]
     }
 
     fn disks(&self) -> Vec<DiskStatus> {

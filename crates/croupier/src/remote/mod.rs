@@ -20,6 +20,7 @@ use croupier_net::Server;
 pub use self::flags::{MasterArgs, WorkerArgs};
 use crate::compat::Known;
 use crate::config;
+use crate::metrics::celeborn;
 
 /// What replies under way get when a process stops. Clients retry the rest.
 const REPLY_DEADLINE: Duration = Duration::from_secs(5);
@@ -34,6 +35,7 @@ pub fn declarations() -> Vec<Declaration> {
         hosts::DECLARATIONS.to_vec(),
         translation::DECLARATIONS.to_vec(),
         config::COMMON.to_vec(),
+        vec![celeborn::EXTRA_LABELS.declaration],
     ];
     parts.concat()
 }

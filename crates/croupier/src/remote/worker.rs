@@ -23,6 +23,7 @@ use crate::control::protocol::{Application, DrainResponse};
 use crate::daemon::{Daemon, Source};
 use crate::listeners::Listeners;
 use crate::logging::Log;
+use crate::metrics::celeborn;
 use crate::role::{Pending, Role};
 use crate::runner::{self, Runner, StartError};
 
@@ -135,13 +136,24 @@ impl Role for WorkerRole {
     }
 
     fn metrics(&self) -> Vec<Metric> {
-        let mut metrics = self.member.metrics();
-        metrics.extend(self.security.metrics());
-        // Celeborn gives some names to both roles.
-        let taken: HashSet<_> = metrics.iter().map(|one| one.name().to_owned()).collect();
-        let of_master = self.master.iter().flat_map(Master::metrics);
-        metrics.extend(of_master.filter(|one| !taken.contains(one.name())));
-        metrics
+        // Both roles have a `RegisteredShuffleCount`, and the worker's is kept.
+        let mut seen = HashSet::new();
+        let is_new = |metric: &Metric| {
+            let values = Vec::from_iter(metric.labels().map(|(_, value)| value.to_owned()));
+            seen.insert((metric.name().to_owned(), values))
+        };
+        let sources = self.celeborn_metrics().into_iter();
+        sources.flat_map(|one| one.metrics).filter(is_new).collect()
+    }
+
+    fn celeborn_metrics(&self) -> Vec<celeborn::Source> {
+        let own =
+            celeborn::Source::worker([self.member.metrics(), self.security.metrics()].concat());
+        let of_master = self.master.iter().map(Master::metrics);
+        [own]
+            .into_iter()
+            .chain(of_master.map(celeborn::Source::master))
+            .collect()
     }
 
     fn disks(&self) -> Vec<DiskStatus> {

@@ -4,6 +4,9 @@ use std::collections::HashSet;
 use std::fmt::Write;
 use std::{env, fs};
 
+use serde_json::Value;
+
+use crate::remote::start_with_every_metric;
 use crate::support::{Node, Service};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/metrics.md");
@@ -17,14 +20,15 @@ fn table(title: &str, service: &Service, listed: &mut HashSet<String>) -> String
     metrics.retain(|(name, _)| listed.insert(name.to_string()));
     metrics.sort_by_key(|(name, _)| *name);
     let mut table =
-        format!("\n### {title}\n\n| Name | Kind | Label | Meaning |\n|---|---|---|---|\n");
+        format!("\n### {title}\n\n| Name | Kind | Labels | Meaning |\n|---|---|---|---|\n");
     for (name, entry) in metrics {
-        let (label, figures) = match entry.as_object().unwrap().iter().next().unwrap() {
-            (label, serde_json::Value::Object(values)) => {
-                (format!("`{label}`"), values.values().next().unwrap())
-            }
-            _ => (String::new(), entry),
-        };
+        let (mut labels, mut figures) = (Vec::new(), entry);
+        while let Some((label, Value::Object(values))) = figures.as_object().unwrap().iter().next()
+        {
+            labels.push(format!("`{label}`"));
+            figures = values.values().next().unwrap();
+        }
+        let label = labels.join(", ");
         let exported = name.replace(['.', '-'], "_");
         let comment = |word| {
             let prefix = format!("# {word} {exported} ");
@@ -32,7 +36,7 @@ fn table(title: &str, service: &Service, listed: &mut HashSet<String>) -> String
             found.unwrap_or_else(|| panic!("{name} is not in /metrics"))
         };
         let kind = match comment("TYPE") {
-            "histogram" => "timer",
+            "histogram" if figures.get("m1_rate").is_some() => "timer",
             _ if figures.get("m1_rate").is_some() => "meter",
             "gauge" if figures.get("count").is_some() => "level",
             other => other,
@@ -57,7 +61,7 @@ fn every_metric_is_listed() {
         table("`serve`", &node.start(&[]), listed),
         table(
             "Only `worker` and `master`",
-            &Service::start(&mut worker.remote("worker")),
+            &start_with_every_metric(&worker),
             listed,
         ),
     ];

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use crate::support::{Node, Service, eventually};
+use crate::remote::start_with_every_metric;
+use crate::support::{Node, eventually};
 
 const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/monitoring");
 /// Prometheus adds it.
@@ -21,10 +22,7 @@ fn selected(text: &str) -> BTreeSet<&str> {
 #[test]
 fn every_metric_in_the_dashboard_and_the_alerts_exists() {
     let (node, remote) = (Node::new(), Node::new());
-    let (service, worker) = (
-        node.start(&[]),
-        Service::start(&mut remote.remote("worker")),
-    );
+    let (service, worker) = (node.start(&[]), start_with_every_metric(&remote));
     // Some exist only while an application does.
     let executor = node.executor("app", "1");
     executor.write_map(0, &[b"rows"]);

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use croupier_base::budget::{Account, ArrivalQueue, Pool};
+use croupier_base::metrics::Counter;
 use croupier_disk::Disk;
 use parking_lot::Mutex;
 
@@ -23,6 +24,8 @@ pub struct WriteBehind {
     /// A part of the share, for what is arriving and what waits for its turn to be written. Those
     /// who bring more wait here.
     pub backlog: Arc<ArrivalQueue>,
+    /// The runs that wait for the disk or are being written.
+    pub queued_runs: Counter,
     held_back: AtomicUsize,
     /// Oldest first, since those have gathered the most or have stopped gathering.
     listed: Mutex<VecDeque<Weak<dyn Flush>>>,
@@ -38,6 +41,7 @@ impl WriteBehind {
             disk,
             memory: share.account(),
             backlog: ArrivalQueue::new(&share.share(0, Self::BACKLOG_BYTES)).into(),
+            queued_runs: Counter::default(),
             held_back: 0.into(),
             listed: Mutex::default(),
         }

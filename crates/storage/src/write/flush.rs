@@ -3,14 +3,15 @@
 use std::io::IoSlice;
 use std::ops::Range;
 
-use croupier_base::budget::{Account, Lease};
+use croupier_base::budget::Lease;
+use croupier_base::metrics::Counted;
 use croupier_disk::Io;
 use parking_lot::Mutex;
 
 use super::appender::Appender;
 use super::run::{Piece, Run};
 use super::tracks::Tracks;
-use super::{Pages, Track};
+use super::{Pages, Track, WriteBehind};
 use crate::{Checksum, Extent, Tier};
 
 /// Its checksums leave a step in the processor's cache for the write.
@@ -26,6 +27,7 @@ pub(super) struct Flushing {
     /// How many of the pieces are written, and how many have had their notes looked at since.
     written: usize,
     tidied: usize,
+    _queued: Counted,
 }
 
 /// Where a step's work goes.
@@ -37,8 +39,8 @@ pub(super) struct Target<'a, T> {
 }
 
 impl Flushing {
-    pub fn new(mut run: Run, backlog: &Account) -> Self {
-        let mut backlog = backlog.empty_lease();
+    pub fn new(mut run: Run, destination: &WriteBehind) -> Self {
+        let mut backlog = destination.backlog.account().empty_lease();
         backlog.settle(run.lease.bytes());
         run.lease.settle(0);
         Self {
@@ -46,6 +48,7 @@ impl Flushing {
             backlog,
             written: 0,
             tidied: 0,
+            _queued: Counted::new(&destination.queued_runs),
         }
     }
 

@@ -216,7 +216,7 @@ impl<T: Tier> Spool<T> {
         (state.cursors.values_mut()).for_each(|cursor| run.part_with(cursor));
         self.count_held_back(state);
         state.handed_over += 1;
-        let flushing = Flushing::new(run, self.options.destination.backlog.account());
+        let flushing = Flushing::new(run, &self.options.destination);
         state.due.push_back((state.handed_over, flushing));
         if !std::mem::replace(&mut state.is_writing, true) {
             self.clone().queue_write();

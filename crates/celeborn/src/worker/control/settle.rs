@@ -7,6 +7,7 @@ use parking_lot::RwLockWriteGuard;
 use crate::worker::error::RequestError;
 use crate::worker::fetch::Reader;
 use crate::worker::files::Slot;
+use crate::worker::metrics::Counted;
 use crate::worker::shuffles::Shuffle;
 use crate::worker::storage::{
     Commit, FileName, InMemory, Index, Layout, Paid, Sealed, Writer, seal,
@@ -82,6 +83,7 @@ async fn keep_in_memory(
         return Ok(());
     };
     reader.verified(&partition).await?;
+    let _counted = Counted::new(&reader.parts.context.metrics.files_in_memory);
     let read = commit.directory.run(move |io| {
         let (index, mut bytes) = (partition.load_index(io)?, Vec::new());
         (partition.original(index.extents.clone())).read(io, 0..size, false, &mut bytes)?;
@@ -96,6 +98,7 @@ async fn keep_in_memory(
             layout,
             index: Paid::new(index, None).into(),
             content: Paid::new(bytes, Some(lease)),
+            _counted,
         })
     });
     commit.keep_in_memory(name, read.await??);

@@ -52,9 +52,14 @@ impl Reader {
             ),
             Err(error) => ("", Err(error.clone())),
         };
-        read.map(Reply::Parts).unwrap_or_else(|error| {
+        read.map(Reply::Chunk).unwrap_or_else(|error| {
             let (context, text) = (&self.parts.context, error.to_string());
-            context.metrics.fetch_failures.add(1);
+            match &stream {
+                Ok((stream, _)) if stream.partition.content().is_some() => {
+                    context.metrics.memory_fetch_failures.add(1);
+                }
+                _ => context.metrics.fetch_failures.add(1),
+            }
             (context.activity).note_failure("fetch failed", application, &text);
             match error {
                 RequestError::Io(_) => tracing::warn!("cannot serve a chunk: {text}"),
@@ -74,7 +79,7 @@ impl Reader {
         let (chunk, fetch) = Fetch::of(stream, slice, outlet).ok_or(RequestError::UnknownChunk)?;
         let chunk_len = chunk.bytes.end - chunk.bytes.start;
         let start = chunk.bytes.start + fetch.skipped;
-        let bytes = start..start + fetch.len;
+        let (bytes, len) = (start..start + fetch.len, fetch.len);
         let is_in_memory = partition.content().is_some()
             && chunk_len <= context.memory.replies.largest_lease() as u64 / 4;
         let parts = match chunk.entries {
@@ -101,6 +106,7 @@ impl Reader {
             }
             Some(entries) => Box::pin(self.gather(fetch, entries, is_in_memory)).await?,
         };
+        context.metrics.chunk_sizes.record(len);
         if is_in_memory {
             context.metrics.memory_fetch_time.record(began.elapsed());
         } else {

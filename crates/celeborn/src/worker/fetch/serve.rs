@@ -39,6 +39,7 @@ impl Reader {
         let mut accounts = None;
         let largest_frame = LARGEST_FRAME.min(context.memory.fetch_input.guaranteed() / 4);
         let mut session = Session::new(&mut link, Limits::prepaid(largest_frame));
+        session.time_chunks(&context.metrics.transfer_time);
         let mut order = ChunkOrder::default();
         while let Some(len) = session.next_frame().await? {
             let request = Request::decode(session.link.input())?;

@@ -152,7 +152,7 @@ impl Pusher {
             return Ok(true);
         }
         let context = &self.parts.context;
-        context.metrics.pauses.add(1);
+        let _pause = context.metrics.pause(self.takes_primaries);
         context.memory.shortage.notify_one();
         let _paused = Counted::new(&context.memory.paused);
         session.pause_until(self.admission.pass(is_welcome)).await
@@ -330,7 +330,7 @@ fn count(
         Outcome::Failed(status, reason) => {
             (context.activity).note_failure(status.name(), application, reason);
             match envelope.mode == Mode::Primary && status.name().ends_with("_REPLICA") {
-                true => metrics.replication_failures.add(1),
+                true => metrics.note_replication_failure(*status),
                 false => metrics.write_failures.add(1),
             }
         }

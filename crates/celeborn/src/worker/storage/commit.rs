@@ -13,6 +13,7 @@ use prost::Message;
 use super::{
     CommitRecord, Directory, FileName, Index, Layout, Names, Page, PagePlace, Paid, format1,
 };
+use crate::worker::metrics::Counted;
 
 /// All that it takes to serve a file without its disk.
 pub struct InMemory {
@@ -20,6 +21,7 @@ pub struct InMemory {
     pub layout: Layout,
     pub index: Arc<Paid<Index>>,
     pub content: Paid<Vec<u8>>,
+    pub _counted: Counted,
 }
 
 pub struct Commit {

@@ -147,7 +147,11 @@ impl Tier for Output {
         let began = Instant::now();
         let outcome = self.write(io, segment, len, slices);
         match &outcome {
-            Ok(()) => self.space.note_written(Room::of_bytes(bytes)),
+            Ok(()) => {
+                self.space.note_written(Room::of_bytes(bytes));
+                self.context.metrics.flushes.add(1);
+                self.context.metrics.flushed_bytes.add(bytes);
+            }
             Err(error) => self.complain(segment, error),
         }
         let took = began.elapsed();

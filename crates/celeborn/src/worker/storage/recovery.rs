@@ -15,6 +15,7 @@ use super::{
 };
 use crate::worker::context::Signal;
 use crate::worker::error::OpenError;
+use crate::worker::metrics::Outcomes;
 
 /// A directory with committed files.
 pub struct Recovered {
@@ -51,16 +52,16 @@ impl Recovered {
 
 impl Volumes {
     /// Blocks, reading all disks at once.
-    pub fn recover(&self) -> Result<Vec<Recovered>, OpenError> {
+    pub fn recover(&self, reads: &Outcomes) -> Result<Vec<Recovered>, OpenError> {
         let mut all = Vec::new();
-        for found in in_parallel(&self.all, recover_volume) {
+        for found in in_parallel(&self.all, |volume| recover_volume(volume, reads)) {
             all.extend(found?);
         }
         Ok(all)
     }
 }
 
-fn recover_volume(volume: &Arc<Volume>) -> Result<Vec<Recovered>, OpenError> {
+fn recover_volume(volume: &Arc<Volume>, reads: &Outcomes) -> Result<Vec<Recovered>, OpenError> {
     let home = volume.home.spelling();
     let mut found = Vec::new();
     let names = list(&home).unwrap_or_else(|error| {
@@ -71,7 +72,7 @@ fn recover_volume(volume: &Arc<Volume>) -> Result<Vec<Recovered>, OpenError> {
         let Some(generation) = Directory::generation_of(&name) else {
             continue;
         };
-        match recover_directory(volume, name.clone(), generation) {
+        match recover_directory(volume, name.clone(), generation, reads) {
             Ok(Some(recovered)) => found.push(recovered),
             Ok(None) if Bug::KeptDebris.is_planted() => {}
             Ok(None) => volume.delete(&name),
@@ -89,10 +90,11 @@ fn recover_directory(
     volume: &Arc<Volume>,
     name: String,
     generation: u64,
+    reads: &Outcomes,
 ) -> Result<Option<Recovered>, OpenError> {
     let directory = volume.home.spelling().join(&name);
     let names = list(&directory)?;
-    let (next_record, mut records) = read_records(&directory, &names)?;
+    let (next_record, mut records) = read_records(&directory, &names, reads)?;
     let Some(owner) = records.iter().find_map(|record| record.owner.clone()) else {
         return Ok(None);
     };
@@ -143,6 +145,7 @@ fn recover_directory(
 fn read_records(
     directory: &Path,
     names: &HashSet<String>,
+    reads: &Outcomes,
 ) -> Result<(u64, Vec<CommitRecord>), OpenError> {
     let number = |name: &String| name.strip_prefix(record::PREFIX)?.parse::<u32>().ok();
     let numbered: BTreeMap<_, _> = (names.iter())
@@ -151,7 +154,9 @@ fn read_records(
     let next = (numbered.last_key_value()).map_or(0, |(&last, _)| u64::from(last) + 1);
     let mut records = Vec::new();
     for path in numbered.into_values().rev() {
-        match CommitRecord::from_bytes(&fs::read(&path)?) {
+        let record = fs::read(&path).map(|bytes| CommitRecord::from_bytes(&bytes));
+        reads.note(matches!(record, Ok(Ok(_))));
+        match record? {
             Ok(record) => records.push(record),
             Err(Unreadable::Damaged) => tracing::warn!("{} is not whole", path.display()),
             Err(Unreadable::Version(version)) => return Err(OpenError::Format { path, version }),

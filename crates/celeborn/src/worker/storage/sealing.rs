@@ -159,8 +159,12 @@ impl Sealed {
         if !has_empty {
             record.empty = Names::default().to_bytes();
         }
-        let held = directory.clone();
-        let write = move |io: &Io<'_>| held.write_record(io, &record);
+        let (held, context) = (directory.clone(), output.context.clone());
+        let write = move |io: &Io<'_>| {
+            let outcome = held.write_record(io, &record);
+            context.metrics.record_writes.note(outcome.is_ok());
+            outcome
+        };
         if Bug::EarlyCommit.is_planted() {
             (directory.volume.disk()).spawn(directory.tenant, move |io| drop(write(io)));
         } else if (has_empty || !stored.is_empty())
@@ -171,6 +175,8 @@ impl Sealed {
             directory.volume.note_error(&error);
             self.files.clear();
         }
+        let sizes = &output.context.metrics.file_sizes;
+        (self.files.iter()).for_each(|&(_, size, _)| sizes.record(size));
         self.commit(Some(self.spool.tier().outages))
     }
 

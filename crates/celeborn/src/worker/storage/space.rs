@@ -56,6 +56,7 @@ pub struct FileSystem {
     pub volumes: u64,
     block: u64,
     total: AtomicU64,
+    free: AtomicU64,
     bytes: Ledger,
     inodes: Ledger,
 }
@@ -71,6 +72,7 @@ impl FileSystem {
                 USUAL_BLOCK
             },
             total: 0.into(),
+            free: 0.into(),
             bytes: Ledger::default(),
             inodes: Ledger::default(),
         };
@@ -80,6 +82,11 @@ impl FileSystem {
 
     pub fn total_bytes(&self) -> u64 {
         self.total.load(SeqCst)
+    }
+
+    /// As last measured, whatever has been promised.
+    pub fn free_bytes(&self) -> u64 {
+        self.free.load(SeqCst)
     }
 
     /// What a file of this length takes. An empty one is never made.
@@ -125,6 +132,7 @@ impl FileSystem {
         if let Ok(space) = ask() {
             let free_inodes = space.free_inodes.unwrap_or(u64::MAX);
             self.total.store(space.total, SeqCst);
+            self.free.store(space.free, SeqCst);
             (self.bytes.ceiling).store(bytes.saturating_add(space.free), SeqCst);
             (self.inodes.ceiling).store(inodes.saturating_add(free_inodes), SeqCst);
         }

@@ -41,7 +41,7 @@ pub struct Volume {
     pub open_slots: Counter,
     pub flush_time: Average,
     pub fetch_time: Average,
-    pub(super) file_system: Arc<FileSystem>,
+    pub file_system: Arc<FileSystem>,
     pub(super) claim: Home,
     pub(super) background: Handle,
     reserve: Option<u64>,

@@ -130,6 +130,10 @@ fn one_file_starts_all_three_and_any_of_them_answers_for_the_cluster() {
     let _worker = machine.start_worker(masters[0].address("master"));
     hosts[1].node.sees(&["available"]);
     write(&masters[2], "app-0", false);
+    for route in ["/metrics", "/metrics/prometheus"] {
+        let counts_workers = |one: &Service| one.get(route).1.contains("AvailableWorkerCount");
+        assert_eq!(masters.each_ref().map(counts_workers), [false, false, true]);
+    }
     let follower = &hosts[0].node;
     assert_eq!(
         follower.order_json(&["apps"])["applications"][0]["app_id"],

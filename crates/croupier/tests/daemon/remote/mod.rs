@@ -7,5 +7,8 @@ mod group;
 #[cfg(target_os = "linux")]
 mod large;
 mod rolling_restart;
+mod series;
 mod start;
 mod support;
+
+pub use series::start_with_every_metric;
