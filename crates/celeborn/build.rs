@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-const WIRE: [&str; 7] = [
+const WIRE: [&str; 8] = [
     "wire/application.proto",
     "wire/auth.proto",
     "wire/masters.proto",
@@ -10,6 +10,7 @@ const WIRE: [&str; 7] = [
     "wire/places.proto",
     "wire/runs.proto",
     "wire/storage.proto",
+    "wire/usage.proto",
 ];
 const STORED: [&str; 3] = [
     "stored/commit.proto",

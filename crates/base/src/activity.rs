@@ -5,10 +5,18 @@ use std::hash::BuildHasher;
 use std::iter::Sum;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
+use tokio::time::Instant;
+
+/// How far back the recent figures and the plots reach.
+pub const WINDOW: Duration = Duration::from_secs(300);
+/// What one point of a plot covers.
+pub const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
+/// Recent figures leave the window in steps of this length.
+pub const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Further tenants count only in the total, until others are forgotten.
 const MAX_TENANTS: usize = 1024;
@@ -38,6 +46,9 @@ impl Tenant {
         Self(self.0 | Self::ASIDE)
     }
 }
+
+/// The figures of each tenant.
+pub type ByTenant = HashMap<Tenant, Figures>;
 
 /// The usage of every tenant, and failures by cause. Clones share them.
 #[derive(Clone, Default)]
@@ -89,7 +100,7 @@ impl Activity {
     }
 
     /// The figures of each tenant now.
-    pub fn by_tenant(&self) -> HashMap<Tenant, Figures> {
+    pub fn by_tenant(&self) -> ByTenant {
         let tenants = self.0.tenants.read();
         let read = |(tenant, usage): (&Tenant, &Usage)| (*tenant, usage.read());
         tenants.present.iter().map(read).collect()

@@ -60,7 +60,12 @@ impl Tenure {
             pb::CheckQuota::TYPE => {
                 let user = message.parse::<pb::CheckQuota>()?.user.unwrap_or_default();
                 let cluster = self.cluster.lock();
-                quota::verdict(self.config.quotas.check(&user, cluster.workers.usage())).to_bare()
+                quota::verdict(
+                    self.config
+                        .quotas
+                        .check(&user, cluster.workers.usage.users()),
+                )
+                .to_bare()
             }
             pb::CheckWorkersAvailable::TYPE => {
                 let available = self.has_workers(1).await;
@@ -303,9 +308,9 @@ impl Cluster {
             return;
         }
         self.next_quota_review = now + QUOTA_REVIEW_INTERVAL;
-        for (app_id, reason) in
-            quotas.pick(self.workers.usage(), |id| self.applications.prospect(id))
-        {
+        for (app_id, reason) in quotas.pick(self.workers.usage.users(), |id| {
+            self.applications.prospect(id)
+        }) {
             warn!("application {app_id} is told to cancel its stages: {reason}");
             self.applications.interrupt(app_id, reason);
         }

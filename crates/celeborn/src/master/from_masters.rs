@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use croupier_auth::Secret;
 use croupier_base::host::epoch_millis;
+use tokio::time::Instant;
 
 use super::from_workers::ids;
 use super::tenure::{Cluster, Tenure};
@@ -87,6 +88,8 @@ impl Tenure {
         let applications = (cluster.applications.live()).map(|(id, one)| pb::ApplicationOverview {
             id: id.clone(),
             shuffle_ids: one.shuffle_ids(),
+            user: Some(one.user.clone()),
+            usage: None,
         });
         let workers = cluster.workers.all.iter().map(|(id, one)| {
             let total = |figure: fn(&pb::DiskInfo) -> i64| {
@@ -108,15 +111,23 @@ impl Tenure {
                     .map(|at| (epoch_millis() - at).max(0) as u64 / 1000),
                 is_excluded_manually: cluster.workers.exclusions.contains(id),
                 event: one.pending_event().into(),
-                stored_bytes: (one.usage.values())
-                    .map(|held| held.disk_bytes_written.max(0) as u64)
-                    .fold(0, u64::saturating_add),
+                stored_bytes: one.usage.stored()[0],
+                total_bytes: total(|disk| disk.total_space),
             }
         });
-        pb::Overview {
+        let mut overview = pb::Overview {
             applications: applications.collect(),
             workers: workers.collect(),
-        }
+            ..Default::default()
+        };
+        let workers = &cluster.workers;
+        let present = workers.with_standing(|standing| !standing.is_gone());
+        let (shares, interval) = (
+            present.map(|(_, one)| &one.usage),
+            workers.report_interval(),
+        );
+        (workers.usage).describe(&mut overview, shares, interval, Instant::now());
+        overview
     }
 }
 

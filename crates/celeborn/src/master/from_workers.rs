@@ -74,7 +74,7 @@ impl Tenure {
     ) -> Result<pb::HeartbeatFromWorkerResponse, DecodeError> {
         let id = request.worker()?;
         let mut keys = std::mem::take(&mut request.active_shuffle_keys);
-        let (event, readiness) = self.apply(|cluster, now| {
+        let (event, readiness, interval) = self.apply(|cluster, now| {
             let applications = &mut cluster.applications;
             keys.retain(|key| {
                 let held = request.placements.get(key);
@@ -86,7 +86,7 @@ impl Tenure {
             let event = cluster.workers.heartbeat(&id, request, now);
             let standing = cluster.workers.all.get(&id).map(|one| one.standing());
             let readiness = standing.map(|standing| cluster.drivers.readiness(&id, standing, now));
-            (event, readiness)
+            (event, readiness, cluster.workers.report_interval())
         });
         Ok(pb::HeartbeatFromWorkerResponse {
             expired_shuffle_keys: keys,
@@ -94,6 +94,7 @@ impl Tenure {
             event: event.unwrap_or_default().into(),
             readiness,
             knows_runs: true,
+            report_interval_millis: interval.as_millis() as u32,
         })
     }
 

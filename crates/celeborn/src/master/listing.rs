@@ -28,7 +28,7 @@ impl Tenure {
             rack: one.record.rack.clone(),
             internal_port: one.record.internal_port,
             disks: one.record.disks.clone(),
-            consumption: one.usage.clone(),
+            consumption: one.usage.consumption(),
             status: Some(pb::WorkerStatus {
                 state: one.record.state,
                 state_start_time: one.state_since,

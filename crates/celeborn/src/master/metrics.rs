@@ -152,12 +152,8 @@ fn of_cluster(cluster: &Cluster) -> Vec<Metric> {
         |wanted: &[Standing]| standings.iter().filter(|one| wanted.contains(one)).count() as f64;
     let applications = || cluster.applications.live();
     let shuffles: usize = applications().map(|(_, one)| one.shuffle_count()).sum();
-    let users = Consumption::from_iter(cluster.workers.usage().map(|(user, held)| {
-        (
-            user,
-            [held.disk_bytes_written, held.disk_file_count].map(positive),
-        )
-    }));
+    let usage = &cluster.workers.usage;
+    let users = Consumption::from_iter(usage.users().map(|(key, user)| (key, user.stored())));
     let [bytes, files] = users.total();
     #[rustfmt::skip]
     let mut all = vec![
@@ -174,6 +170,7 @@ fn of_cluster(cluster: &Cluster) -> Vec<Metric> {
         Metric::value("ClusterCapacityBytes", "On the leader, the capacity of the workers that are not lost.", capacity),
         Metric::value("ClusterStoredBytes", "On the leader, the bytes in all shuffle files.", bytes as f64),
         Metric::value("ClusterFileCount", "On the leader, all shuffle files.", files as f64),
+        Metric::value("UsageEntryCount", "On the leader, the pairs of a worker and a user or application. It keeps 2 million.", usage.part_count() as f64),
     ];
     for (user, amount) in users.largest() {
         all.extend(consumption::of_user(OF_USER, user, amount));

@@ -25,6 +25,7 @@ mod tenure;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod usage;
 mod workers;
 
 use std::io;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
 
+use super::usage::{Amount, UserUsage};
 use crate::protocol::pb;
 
 const ENABLED: Setting<bool> = Setting::flag(
@@ -44,9 +45,6 @@ pub(super) fn declarations() -> impl Iterator<Item = Declaration> {
     limits.into_iter().flatten().chain(flags)
 }
 
-/// Bytes and files.
-type Amount = [u64; 2];
-
 pub(super) struct Quotas {
     /// In the order of [`LIMITS`].
     limits: Option<[Amount; 3]>,
@@ -84,21 +82,17 @@ impl Quotas {
         })
     }
 
-    /// Why the user may start no shuffle. `usage` is what each worker holds of each user.
+    /// Why the user may start no shuffle.
     pub fn check<'a>(
         &self,
         user: &pb::UserIdentifier,
-        usage: impl Iterator<Item = (&'a String, &'a pb::ResourceConsumption)>,
+        usage: impl Iterator<Item = (&'a str, &'a UserUsage)>,
     ) -> Option<String> {
         let (limits, own) = (self.limits?, user.key());
         let mut used = [Amount::default(); 3];
         for (holder, held) in usage {
             for scope in (0..3).filter(|&scope| group_of(holder, scope) == group_of(&own, scope)) {
-                add(
-                    &mut used[scope],
-                    held.disk_bytes_written,
-                    held.disk_file_count,
-                );
+                add(&mut used[scope], held.stored());
             }
         }
         (0..3).find_map(|scope| {
@@ -111,7 +105,7 @@ impl Quotas {
     /// cluster, the largest until the rest fit.
     pub fn pick<'a>(
         &self,
-        usage: impl Iterator<Item = (&'a String, &'a pb::ResourceConsumption)> + Clone,
+        usage: impl Iterator<Item = (&'a str, &'a UserUsage)> + Clone,
         prospect: impl Fn(&str) -> Prospect,
     ) -> BTreeMap<&'a str, String> {
         let mut picked = BTreeMap::new();
@@ -150,20 +144,16 @@ pub(super) fn verdict(excess: Option<String>) -> pb::CheckQuotaResponse {
 }
 
 fn groups<'a>(
-    usage: impl Iterator<Item = (&'a String, &'a pb::ResourceConsumption)>,
+    usage: impl Iterator<Item = (&'a str, &'a UserUsage)>,
     scope: usize,
 ) -> BTreeMap<&'a str, Group<'a>> {
     let mut groups = BTreeMap::<_, Group>::new();
     for (holder, held) in usage {
         let group = groups.entry(group_of(holder, scope)).or_default();
-        add(
-            &mut group.used,
-            held.disk_bytes_written,
-            held.disk_file_count,
-        );
-        for (id, part) in &held.applications {
+        add(&mut group.used, held.stored());
+        for (id, part) in held.applications() {
             let sum = group.applications.entry(id).or_default();
-            add(sum, part.disk_bytes_written, part.disk_file_count);
+            add(sum, part);
         }
     }
     groups
@@ -184,9 +174,9 @@ fn describe(scope: usize, which: usize, used: Amount) -> String {
     format!("the {name} stores {used}, which reaches {key}")
 }
 
-fn add(sum: &mut Amount, bytes: i64, files: i64) {
-    for (sum, more) in sum.iter_mut().zip([bytes, files]) {
-        *sum = sum.saturating_add(more.max(0) as u64);
+fn add(sum: &mut Amount, part: Amount) {
+    for (sum, more) in sum.iter_mut().zip(part) {
+        *sum = sum.saturating_add(more);
     }
 }
 

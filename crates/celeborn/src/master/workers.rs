@@ -9,14 +9,12 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::records::{Journal, Stored, WorkerRecord};
+use super::usage::{self, Share, Usage};
 use crate::protocol::pb::{self, WorkerEvent, WorkerState};
 use crate::protocol::{StorageType, WorkerId};
 
 const MAX_WORKERS: usize = 10_000;
 const MAX_DISKS: usize = 64;
-const MAX_USERS: usize = 4096;
-/// Of one worker. What the others store counts for their users, but they are never interrupted.
-const MAX_APPLICATIONS: usize = 4096;
 const MAX_NAME_BYTES: usize = 600;
 /// How long a worker that has gone stays in the list.
 const GONE_RETENTION: Duration = Duration::from_secs(30 * 60);
@@ -85,7 +83,7 @@ impl From<WorkerState> for Standing {
 
 pub(super) struct Worker {
     pub record: WorkerRecord,
-    pub usage: BTreeMap<String, pb::ResourceConsumption>,
+    pub usage: Share,
     /// When it last spoke to this leader. Like the other dates, in milliseconds since 1970.
     pub heard_at: Option<i64>,
     pub state_since: i64,
@@ -100,7 +98,7 @@ impl Worker {
     fn new(record: WorkerRecord, now: Instant) -> Self {
         Self {
             record,
-            usage: BTreeMap::new(),
+            usage: Share::default(),
             heard_at: None,
             state_since: 0,
             gone_at: None,
@@ -170,6 +168,7 @@ pub(super) struct Workers {
     pub all: BTreeMap<Arc<WorkerId>, Worker>,
     /// Those that an operator has excluded, whether or not they are there.
     pub exclusions: BTreeSet<WorkerId>,
+    pub usage: Usage,
     timeout: Duration,
     /// Until a time-out after this, an unknown worker may be alive.
     listening_since: Option<Instant>,
@@ -189,6 +188,7 @@ impl Workers {
         Self {
             all: known.collect(),
             exclusions,
+            usage: Usage::new(now),
             timeout,
             listening_since: Some(now),
             journal,
@@ -202,9 +202,9 @@ impl Workers {
         (self.all.iter()).filter(move |(_, worker)| wanted(worker.standing()))
     }
 
-    /// What each worker holds of each user.
-    pub fn usage(&self) -> impl Iterator<Item = (&String, &pb::ResourceConsumption)> + Clone {
-        self.all.values().flat_map(|worker| &worker.usage)
+    /// How soon a worker reports a change in what it stores or moves.
+    pub fn report_interval(&self) -> Duration {
+        usage::report_interval(self.all.len()).min(self.timeout / 4)
     }
 
     /// An application gives up the data of a worker that is gone, so a guess will not do.
@@ -228,8 +228,9 @@ impl Workers {
                 return Err(Refused::Workers);
             }
         }
-        let earlier = self.all.remove(&id).map(|worker| worker.record);
-        let earlier = earlier.unwrap_or_default();
+        let earlier = self.all.remove(&id).map(|one| (one.record, one.usage));
+        let (earlier, mut usage) = earlier.unwrap_or_default();
+        self.usage.note_stored(&mut usage, &request.consumption);
         // An order to exit has been carried out by a worker that starts anew.
         let event = match earlier.event() {
             event @ (WorkerEvent::DecommissionThenIdle | WorkerEvent::Recommission) => event,
@@ -247,7 +248,7 @@ impl Workers {
         info!("worker {id} has registered");
         self.journal.worker(&id, &record);
         let worker = Worker {
-            usage: bounded(request.consumption),
+            usage,
             heard_at: Some(epoch_millis()),
             state_since: epoch_millis(),
             is_excluded_manually: self.exclusions.contains(&id),
@@ -267,6 +268,9 @@ impl Workers {
         if !fits(&request.disks) {
             return None;
         }
+        let share = &mut self.all.get_mut(id).filter(|one| !one.is_gone())?.usage;
+        self.usage.note_stored(share, &request.consumption);
+        (self.usage).note_traffic(share, request.traffic.as_ref(), now);
         self.update(id, |worker| {
             let status = request.worker_status.unwrap_or_default();
             let state = status.state();
@@ -281,7 +285,6 @@ impl Workers {
             worker.note_state(state);
             worker.state_since = status.state_start_time;
             worker.record.disks = request.disks;
-            worker.usage = bounded(request.consumption);
             worker.is_overloaded = request.high_workload;
             worker.silent_since = now;
             worker.heard_at = Some(epoch_millis());
@@ -372,6 +375,7 @@ impl Workers {
         }
         let kept_for = timeout.saturating_add(GONE_RETENTION);
         (self.all).retain(|_, worker| silence(worker.silent_since) < kept_for);
+        self.usage.sweep(now);
     }
 
     /// Takes a time in which the master heard nothing off everybody's silence.
@@ -411,20 +415,4 @@ impl Workers {
 
 fn fits(disks: &[pb::DiskInfo]) -> bool {
     disks.len() <= MAX_DISKS && (disks.iter()).all(|disk| disk.mount_point.len() <= MAX_NAME_BYTES)
-}
-
-fn bounded(
-    usage: BTreeMap<String, pb::ResourceConsumption>,
-) -> BTreeMap<String, pb::ResourceConsumption> {
-    let (mut usage, mut room) = (first(usage, MAX_USERS), MAX_APPLICATIONS);
-    for held in usage.values_mut() {
-        held.applications = first(std::mem::take(&mut held.applications), room);
-        room -= held.applications.len();
-    }
-    usage
-}
-
-fn first<V>(entries: BTreeMap<String, V>, count: usize) -> BTreeMap<String, V> {
-    let named = (entries.into_iter()).filter(|(name, _)| name.len() <= MAX_NAME_BYTES);
-    named.take(count).collect()
 }

@@ -1,6 +1,6 @@
 //! Keeps the master up to date, and does what it answers.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::time::Duration;
 
 use croupier_base::planted::Bug;
@@ -10,6 +10,7 @@ use tracing::{info, warn};
 use super::Shared;
 use super::masters::{AskError, Masters};
 use super::readiness::Readiness;
+use super::usage::{self, Reporter};
 use crate::master::Standing;
 use crate::protocol::pb::{self, WorkerState};
 use crate::rpc::request_id;
@@ -26,6 +27,9 @@ pub(super) struct Heartbeat<'a> {
     masters: &'a mut Masters,
     /// What the master was last told; `None` while the worker is not registered.
     announced: Option<Standing>,
+    usage: Reporter,
+    /// How soon the master wants to hear of a change in usage; zero if it does not.
+    report_interval: Duration,
 }
 
 impl<'a> Heartbeat<'a> {
@@ -34,6 +38,8 @@ impl<'a> Heartbeat<'a> {
             shared,
             masters,
             announced: None,
+            usage: Reporter::new(shared.data.activity().clone()),
+            report_interval: Duration::ZERO,
         }
     }
 
@@ -62,6 +68,7 @@ impl<'a> Heartbeat<'a> {
                         () = sleep(interval) => continue,
                         _ = changes.changed() => continue,
                         () = workload_changed(shared, was_near_a_limit) => continue,
+                        () = usage_changed(shared, &mut self.usage, self.report_interval) => continue,
                         () = self.masters.hung_up() => {}
                     }
                 }
@@ -81,7 +88,8 @@ impl<'a> Heartbeat<'a> {
             self.announce().await?;
             let held = self.shared.data.shuffles();
             self.shared.epochs.sweep(&held, Instant::now());
-            let report = self.report(&held);
+            let mut report = self.report(&held);
+            report.traffic = Some(self.usage.report(&report.consumption));
             let reply: pb::HeartbeatFromWorkerResponse = self.masters.ask(&report).await?;
             self.shared.runs.note(&reply);
             // Celeborn's master calls everything expired that it does not know, even this worker.
@@ -89,6 +97,8 @@ impl<'a> Heartbeat<'a> {
                 self.announced = None;
                 continue;
             }
+            self.usage.note_answer();
+            self.report_interval = Duration::from_millis(reply.report_interval_millis.into());
             let expired: HashSet<_> = reply.expired_shuffle_keys.iter().collect();
             for shuffle in held
                 .iter()
@@ -186,20 +196,6 @@ impl<'a> Heartbeat<'a> {
         let info = shared.id.to_info();
         let holders = shuffles.iter().map(|one| one.key.app_id.as_str());
         shared.secrets.forget_unused(&holders.collect());
-        let mut consumption = BTreeMap::<_, pb::ResourceConsumption>::new();
-        for shuffle in shuffles {
-            let held = consumption
-                .entry(super::user_of(shuffle).key())
-                .or_default();
-            held.disk_bytes_written += shuffle.bytes as i64;
-            held.disk_file_count += shuffle.files as i64;
-            let part = held
-                .applications
-                .entry(shuffle.key.app_id.clone())
-                .or_default();
-            part.disk_bytes_written += shuffle.bytes as i64;
-            part.disk_file_count += shuffle.files as i64;
-        }
         let life = *shared.life.borrow();
         let since_1970 = life.since.duration_since(std::time::UNIX_EPOCH);
         pb::HeartbeatFromWorker {
@@ -214,7 +210,8 @@ impl<'a> Heartbeat<'a> {
                 .map(|one| (one.key.to_string(), one.placement))
                 .collect(),
             request_id: request_id(),
-            consumption,
+            consumption: usage::consumption(shuffles),
+            traffic: None,
             high_workload: shared.data.is_near_a_limit(),
             worker_status: Some(pb::WorkerStatus {
                 state: life.state.into(),
@@ -228,5 +225,18 @@ impl<'a> Heartbeat<'a> {
 async fn workload_changed(shared: &Shared, was_near_a_limit: bool) {
     while shared.data.is_near_a_limit() == was_near_a_limit {
         sleep(WORKLOAD_INTERVAL).await;
+    }
+}
+
+/// Keeps the master's figures and quotas fresh while applications are at work.
+async fn usage_changed(shared: &Shared, reporter: &mut Reporter, interval: Duration) {
+    if interval.is_zero() {
+        return std::future::pending().await;
+    }
+    loop {
+        sleep(interval).await;
+        if reporter.has_news(&usage::consumption(&shared.data.shuffles())) {
+            return;
+        }
     }
 }

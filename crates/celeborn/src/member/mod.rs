@@ -11,6 +11,7 @@ mod readiness;
 mod runs;
 mod secrets;
 mod settings;
+mod usage;
 
 use std::io;
 use std::path::Path;

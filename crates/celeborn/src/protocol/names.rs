@@ -180,6 +180,15 @@ impl pb::UserIdentifier {
         format!("`{}`.`{}`", key_part(&self.tenant_id), key_part(&self.name))
     }
 
+    /// The user whose [`key`](Self::key) this is.
+    pub fn from_key(key: &str) -> Self {
+        let (tenant, name) = Self::parts_of(key);
+        Self {
+            tenant_id: tenant.to_owned(),
+            name: name.to_owned(),
+        }
+    }
+
     /// The part of a [`key`](Self::key) that all users of its tenant share.
     pub fn tenant_of(key: &str) -> &str {
         key.split_once("`.`").map_or(key, |(tenant, _)| tenant)

@@ -4,6 +4,7 @@ mod expiry;
 mod placement;
 mod readiness;
 mod standing;
+mod usage;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
