@@ -2,9 +2,10 @@
 
 use std::error::Error;
 
-const WIRE: [&str; 8] = [
+const WIRE: [&str; 9] = [
     "wire/application.proto",
     "wire/auth.proto",
+    "wire/dynamic.proto",
     "wire/masters.proto",
     "wire/membership.proto",
     "wire/places.proto",

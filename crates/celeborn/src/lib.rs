@@ -4,6 +4,7 @@
 
 pub mod client;
 mod consumption;
+pub mod dynamic;
 pub mod master;
 pub mod member;
 pub mod protocol;

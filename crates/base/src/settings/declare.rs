@@ -52,7 +52,8 @@ impl<T> Setting<T> {
         SettingError::invalid(self.key(), problem)
     }
 
-    pub(super) fn parse(&self, text: &str) -> Result<T, String> {
+    /// Reads a value that comes from elsewhere. The error says what was expected.
+    pub fn parse(&self, text: &str) -> Result<T, String> {
         (self.parse)(text).map_err(|expected| format!("expected {expected}, found {text:?}"))
     }
 }

@@ -11,7 +11,8 @@ use tracing::{info, warn};
 
 use super::applications::Refused;
 use super::offer::Offer;
-use super::quota::{self, Quotas};
+use super::quota;
+use super::tags::Needs;
 use super::tenure::{Cluster, Tenure};
 use super::workers::Standing;
 use crate::protocol::{
@@ -29,8 +30,6 @@ const PARTITION_SIZES: std::ops::RangeInclusive<u64> = 8 << 20..=2 << 30;
 /// How long a newcomer waits for news that the holder of its id has gone, and how often it looks.
 const HANG_UP_PATIENCE: Duration = Duration::from_secs(2);
 const HANG_UP_PAUSE: Duration = Duration::from_millis(50);
-/// A review reads what every worker holds of every application.
-const QUOTA_REVIEW_INTERVAL: Duration = Duration::from_secs(10);
 const SUCCESS: i32 = Status::Success as i32;
 
 impl Tenure {
@@ -59,16 +58,11 @@ impl Tenure {
             }
             pb::CheckQuota::TYPE => {
                 let user = message.parse::<pb::CheckQuota>()?.user.unwrap_or_default();
-                let cluster = self.cluster.lock();
-                quota::verdict(
-                    self.config
-                        .quotas
-                        .check(&user, cluster.workers.usage.users()),
-                )
-                .to_bare()
+                quota::verdict(self.objection(&user, named).await).to_bare()
             }
             pb::CheckWorkersAvailable::TYPE => {
-                let available = self.has_workers(1).await;
+                let (user, needs) = self.latest_needs(named);
+                let available = self.has_workers(user.as_ref(), &needs).await;
                 pb::CheckWorkersAvailableResponse { available }.to_bare()
             }
             pb::HeartbeatFromApplication::TYPE => {
@@ -149,6 +143,33 @@ impl Tenure {
         }
     }
 
+    /// Why the user should keep the next shuffle in Spark. A refusal of slots would come too late
+    /// for that, and this is the only earlier request that names the user or takes a reason.
+    async fn objection(&self, user: &pb::UserIdentifier, named: &Mutex<String>) -> Option<String> {
+        let (_, needs) = self.latest_needs(named);
+        let (excess, tags) = self.apply(|cluster, _| {
+            let tags = cluster.dynamic.tags_for(user, &needs);
+            (cluster.excess(user), tags)
+        });
+        if excess.is_some() || tags.is_empty() || self.has_workers(Some(user), &needs).await {
+            return excess;
+        }
+        Some(format!("too few available workers have the tags {tags}"))
+    }
+
+    /// The user of the connection's application, if known, and what its latest shuffle needed.
+    fn latest_needs(&self, named: &Mutex<String>) -> (Option<pb::UserIdentifier>, Needs) {
+        let app_id = named.lock().clone();
+        let cluster = self.cluster.lock();
+        let application = cluster.applications.get(&app_id);
+        let user = application.map(|one| one.user.clone());
+        let needs = application.and_then(|one| one.needs.clone());
+        (
+            user.filter(|user| *user != pb::UserIdentifier::default()),
+            needs.unwrap_or_default(),
+        )
+    }
+
     /// The first half of `RequestSlots`.
     pub(super) async fn register_shuffle(
         &self,
@@ -159,16 +180,18 @@ impl Tenure {
         self.admit(&request.application_id, caller, named).await?;
         let key = ShuffleKey::new(&request.application_id, request.shuffle_id)?;
         StorageType::check_served(request.available_storage_types)?;
-        if !request.tags_expr.is_empty() {
-            return Err("worker tags are not supported: unset celeborn.tags.tagsExpr".into());
-        }
         check_width(&key, request)?;
-        (self.has_workers(1 + usize::from(request.should_replicate))).await;
+        let (user, needs) = (
+            request.user.clone().unwrap_or_default(),
+            Needs::of(request)?,
+        );
+        self.has_workers(Some(&user), &needs).await;
         self.contend(&key.app_id, |cluster, now| {
             // The id may have passed on during the wait for workers.
             cluster.applications.admit(&key.app_id, caller, now)?;
             cluster.applications.place(&key, caller, now)?;
             (cluster.applications).note_host(&key.app_id, &request.hostname);
+            cluster.applications.touch(&key.app_id, now)?.needs = Some(needs.clone());
             cluster.introduce(&key.app_id, request.user.as_ref(), now)
         })
         .await?;
@@ -202,10 +225,16 @@ impl Tenure {
     }
 
     fn make_offer(&self, request: &pb::RequestSlots) -> Result<Bare<'static>, Status> {
+        let user = request.user.clone().unwrap_or_default();
+        let needs = Needs::of(request).unwrap_or_default();
         let offer = {
             let cluster = &mut *self.cluster.lock();
-            let size = cluster.partition_size;
-            Offer::make(request, &mut cluster.workers, &self.config, size)?
+            let (size, tags) = (
+                cluster.partition_size,
+                cluster.dynamic.tags_for(&user, &needs),
+            );
+            let is_tagged = |id: &_| cluster.dynamic.tags().matches(&tags, id);
+            Offer::make(request, &mut cluster.workers, is_tagged, &self.config, size)?
         };
         Ok(offer.encode(request))
     }
@@ -233,7 +262,7 @@ impl Tenure {
                 let size = size.clamp(*PARTITION_SIZES.start(), *PARTITION_SIZES.end());
                 cluster.partition_size = cluster.partition_size / 8 * 7 + size / 8;
             }
-            cluster.review_quotas(&self.config.quotas, now);
+            cluster.review_quotas(now);
             let application = cluster.applications.touch(&request.app_id, now)?;
             application.heard_at = Some(epoch_millis());
             cluster.drivers.note_heartbeat(request, now);
@@ -267,12 +296,16 @@ impl Tenure {
     }
 
     /// Just after a start without state, workers are on their way, and a "no" would fail a job.
-    async fn has_workers(&self, wanted: usize) -> bool {
+    async fn has_workers(&self, user: Option<&pb::UserIdentifier>, needs: &Needs) -> bool {
         loop {
             let arrival = self.worker_arrived.notified();
             let is_available = |standing| standing == Standing::Available;
             let has = |cluster: &Cluster| {
-                (cluster.workers.with_standing(is_available).nth(wanted - 1)).is_some()
+                let tags = user.map(|user| cluster.dynamic.tags_for(user, needs));
+                let tags = tags.unwrap_or_default();
+                let mut found = (cluster.workers.with_standing(is_available))
+                    .filter(|(id, _)| cluster.dynamic.tags().matches(&tags, id));
+                found.nth(usize::from(needs.replicas)).is_some()
             };
             if has(&self.cluster.lock()) {
                 return true;
@@ -303,19 +336,6 @@ fn check_width(key: &ShuffleKey, request: &pb::RequestSlots) -> Result<(), Strin
 }
 
 impl Cluster {
-    fn review_quotas(&mut self, quotas: &Quotas, now: Instant) {
-        if !quotas.interrupts || now < self.next_quota_review {
-            return;
-        }
-        self.next_quota_review = now + QUOTA_REVIEW_INTERVAL;
-        for (app_id, reason) in quotas.pick(self.workers.usage.users(), |id| {
-            self.applications.prospect(id)
-        }) {
-            warn!("application {app_id} is told to cancel its stages: {reason}");
-            self.applications.interrupt(app_id, reason);
-        }
-    }
-
     fn introduce(
         &mut self,
         app_id: &str,

@@ -33,6 +33,9 @@ impl Tenure {
                 });
                 pb::EndApplicationResponse { was_running }.to_bare()
             }
+            pb::DynamicConfigRequest::TYPE | pb::ChangeSettings::TYPE | pb::ChangeTag::TYPE => {
+                return self.answer_dynamic(&message);
+            }
             pb::OverviewRequest::TYPE => self.overview().to_bare(),
             pb::ListWorkers::TYPE => self.list_workers(message.parse()?)?.to_bare(),
             pb::ListApplications::TYPE => self.list_applications(message.parse()?).to_bare(),
@@ -90,7 +93,9 @@ impl Tenure {
             shuffle_ids: one.shuffle_ids(),
             user: Some(one.user.clone()),
             usage: None,
+            interruption: one.interruption.clone().unwrap_or_default(),
         });
+        let tags_of = cluster.dynamic.tags().by_worker();
         let workers = cluster.workers.all.iter().map(|(id, one)| {
             let total = |figure: fn(&pb::DiskInfo) -> i64| {
                 let figures = one
@@ -104,6 +109,7 @@ impl Tenure {
                 id: id.to_string(),
                 standing: one.standing().name().to_owned(),
                 rack: one.record.rack.clone(),
+                tags: tags_of(id).into_iter().map(String::from).collect(),
                 disks: one.record.disks.len() as u32,
                 free_bytes: total(|disk| disk.usable_space),
                 used_slots: total(|disk| disk.used_slots),
@@ -118,6 +124,7 @@ impl Tenure {
         let mut overview = pb::Overview {
             applications: applications.collect(),
             workers: workers.collect(),
+            quotas: cluster.quotas(),
             ..Default::default()
         };
         let workers = &cluster.workers;

@@ -74,6 +74,8 @@ impl Tenure {
     ) -> Result<pb::HeartbeatFromWorkerResponse, DecodeError> {
         let id = request.worker()?;
         let mut keys = std::mem::take(&mut request.active_shuffle_keys);
+        let known = request.settings_fingerprint;
+        let settings = known.and_then(|known| self.cluster.lock().dynamic.news_for_worker(known));
         let (event, readiness, interval) = self.apply(|cluster, now| {
             let applications = &mut cluster.applications;
             keys.retain(|key| {
@@ -95,6 +97,7 @@ impl Tenure {
             readiness,
             knows_runs: true,
             report_interval_millis: interval.as_millis() as u32,
+            settings: settings.as_deref().cloned(),
         })
     }
 

@@ -4,6 +4,7 @@
 
 mod applications;
 mod drivers;
+mod dynamic;
 mod from_applications;
 mod from_masters;
 mod from_workers;
@@ -21,6 +22,7 @@ mod reused_ids;
 mod routing;
 mod settings;
 mod slots;
+mod tags;
 mod tenure;
 #[cfg(test)]
 mod tests;
@@ -178,6 +180,7 @@ impl Master {
         tokio::select! {
             error = self.0.group.run() => error,
             never = self.0.keep_leading() => match never {},
+            never = self.0.config.sources.keep_reading() => match never {},
             never = self.0.keep_key() => match never {},
         }
     }

@@ -30,13 +30,14 @@ impl Offer {
     pub fn make(
         request: &pb::RequestSlots,
         workers: &mut Workers,
+        is_tagged: impl Fn(&WorkerId) -> bool,
         config: &Config,
         partition_size: u64,
     ) -> Result<Self, Status> {
         let excluded = request.excluded_workers.iter();
         let excluded: HashSet<_> = excluded.filter_map(|info| info.worker().ok()).collect();
         let available = (workers.all.iter_mut()).filter(|(id, worker)| {
-            worker.standing() == Standing::Available && !excluded.contains(&***id)
+            worker.standing() == Standing::Available && !excluded.contains(&***id) && is_tagged(id)
         });
         let mut candidates = Vec::from_iter(available.map(|(id, worker)| Candidate {
             id,

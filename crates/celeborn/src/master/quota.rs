@@ -1,16 +1,26 @@
 //! Limits on what a user, a tenant and the cluster may store.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
-use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
+use croupier_base::settings::{Declaration, Setting};
+use tokio::time::Instant;
+use tracing::warn;
 
-use super::usage::{Amount, UserUsage};
+use super::dynamic::Dynamic;
+use super::tenure::Cluster;
+use super::usage::Amount;
+use crate::dynamic::{Key, Level, Levels, Reach};
 use crate::protocol::pb;
+
+/// A review reads what every application stores.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(10);
 
 const ENABLED: Setting<bool> = Setting::flag(
     "celeborn.quota.enabled",
     "true",
-    "Whether quotas apply. Over one, Spark starts no new shuffle here.",
+    "Whether [quotas](tenants.md#quotas) apply. Over one, Spark starts no new shuffle here.",
 );
 
 /// Clients have a setting of the same name, and from 0.7 tell the master its value.
@@ -20,36 +30,68 @@ pub(super) const INTERRUPTS: Setting<bool> = Setting::flag(
     "Over a quota, the largest applications are told to cancel their stages, until the rest fit.",
 );
 
-macro_rules! limits {
-    ($($scope:literal: $whose:literal),*) => {[$((
-        $scope,
-        Setting::size(
-            concat!("celeborn.quota.", $scope, ".diskBytesWritten"),
-            "",
-            concat!("The most bytes that ", $whose, " may store. By default there is no limit."),
-        ),
-        Setting::count(
-            concat!("celeborn.quota.", $scope, ".diskFileCount"),
-            "",
-            concat!("The most files that ", $whose, " may store. By default there is no limit."),
-        ),
-    )),*]};
+/// One kind of quota.
+struct Scope {
+    reach: Reach,
+    enabled: Setting<bool>,
+    bytes: Setting<u64>,
+    files: Setting<i64>,
+    /// Celeborn's scripts set these with the others. Nothing is stored on HDFS, so they are met.
+    hdfs: (Setting<u64>, Setting<i64>),
 }
 
-const LIMITS: [(&str, Setting<u64>, Setting<usize>); 3] =
-    limits!("user": "one user", "tenant": "one tenant", "cluster": "all users together");
+macro_rules! scopes {
+    ($($reach:ident $name:literal: $whose:literal),*) => {[$(Scope {
+        reach: Reach::$reach,
+        enabled: Setting::flag(
+            concat!("celeborn.quota.", $name, ".enabled"),
+            "true",
+            concat!("Whether the limits on ", $whose, " apply."),
+        ),
+        bytes: Setting::size(
+            concat!("celeborn.quota.", $name, ".diskBytesWritten"),
+            "0",
+            concat!("The most bytes that ", $whose, " may store, or 0 for no limit."),
+        ),
+        files: Setting::integer(
+            concat!("celeborn.quota.", $name, ".diskFileCount"),
+            "0",
+            concat!("The most files that ", $whose, " may store, or 0 for no limit."),
+        ),
+        hdfs: (
+            Setting::size(concat!("celeborn.quota.", $name, ".hdfsBytesWritten"), "0", ""),
+            Setting::integer(concat!("celeborn.quota.", $name, ".hdfsFileCount"), "0", ""),
+        ),
+    }),*]};
+}
+
+static SCOPES: [Scope; 3] = scopes!(
+    User "user": "one user", Tenant "tenant": "one tenant", System "cluster": "all users together"
+);
 
 pub(super) fn declarations() -> impl Iterator<Item = Declaration> {
-    let limits = LIMITS.map(|(_, bytes, files)| [bytes.declaration, files.declaration]);
-    let flags = [ENABLED.declaration, INTERRUPTS.declaration];
-    limits.into_iter().flatten().chain(flags)
+    let limits = SCOPES.iter().flat_map(|scope| {
+        let (bytes, files) = (scope.bytes.declaration, scope.files.declaration);
+        [scope.enabled.declaration, bytes, files]
+    });
+    limits.chain([ENABLED.declaration, INTERRUPTS.declaration])
 }
 
-pub(super) struct Quotas {
-    /// In the order of [`LIMITS`].
-    limits: Option<[Amount; 3]>,
-    pub interrupts: bool,
+pub(super) fn keys() -> impl Iterator<Item = Key> {
+    let limits = SCOPES.iter().flat_map(|scope| {
+        [
+            Key::new(&scope.enabled, Reach::System),
+            Key::new(&scope.bytes, scope.reach),
+            Key::new(&scope.files, scope.reach),
+            Key::new(&scope.hdfs.0, scope.reach),
+            Key::new(&scope.hdfs.1, scope.reach),
+        ]
+    });
+    limits.chain([&ENABLED, &INTERRUPTS].map(|flag| Key::new(flag, Reach::System)))
 }
+
+/// A tenant and a user who share a quota. An empty name stands for all.
+type Holder<'a> = (&'a str, &'a str);
 
 /// What will become of an application's data.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,73 +102,163 @@ pub(super) enum Prospect {
     Interruptible,
 }
 
-/// The applications that share one quota.
-#[derive(Default)]
-struct Group<'a> {
-    used: Amount,
-    applications: BTreeMap<&'a str, Amount>,
+impl Scope {
+    fn of(holder: Holder) -> &'static Self {
+        &SCOPES[usize::from(holder.0.is_empty()) + usize::from(holder.1.is_empty())]
+    }
+
+    /// Whose quota of this kind the user with this key counts towards. What the table of usage
+    /// has no room to name counts only for the cluster.
+    fn holder<'a>(&self, user_key: &'a str) -> Option<Holder<'a>> {
+        match (self.reach, pb::UserIdentifier::parts_of(user_key)) {
+            (Reach::System, _) => Some(("", "")),
+            (_, ("", _) | (_, "")) => None,
+            (Reach::Tenant, (tenant, _)) => Some((tenant, "")),
+            (Reach::User, holder) => Some(holder),
+        }
+    }
 }
 
-impl Quotas {
-    pub fn new(settings: &Settings) -> Result<Self, SettingError> {
-        const NONE: [Amount; 3] = [[u64::MAX; 2]; 3];
-        let mut limits = NONE;
-        for (limit, (_, bytes, files)) in limits.iter_mut().zip(&LIMITS) {
-            let files = settings.given(files)?.map(|count| count as u64);
-            *limit = [settings.given(bytes)?, files].map(|given| given.unwrap_or(u64::MAX));
+struct Quota<'a> {
+    holder: Holder<'a>,
+    limits: [Option<u64>; 2],
+}
+
+impl<'a> Quota<'a> {
+    fn of(holder @ (tenant, user): Holder<'a>, levels: &Levels) -> Self {
+        let scope = Scope::of(holder);
+        let applies =
+            [&ENABLED, &scope.enabled].map(|flag| levels.system(flag) != Some(false)) == [true; 2];
+        let bytes = levels.inherited(&scope.bytes, tenant, user);
+        let files = levels.inherited(&scope.files, tenant, user);
+        // Celeborn has two ways to say that there is no limit: 0 or less, and the largest number.
+        let is_limit = |limit: &u64| applies && (1..i64::MAX as u64).contains(limit);
+        let limits = [bytes, files.map(|count| count.max(0) as u64)];
+        Self {
+            holder,
+            limits: limits.map(|limit| limit.filter(is_limit)),
         }
-        let applies = settings.get(&ENABLED)? && limits != NONE;
-        Ok(Self {
-            limits: applies.then_some(limits),
-            interrupts: settings.get(&INTERRUPTS)? && applies,
+    }
+
+    fn is_reached(&self, used: Amount, which: usize) -> bool {
+        self.limits[which].is_some_and(|limit| used[which] >= limit)
+    }
+
+    fn describe(&self, used: Amount, which: usize) -> String {
+        let (scope, level) = (
+            Scope::of(self.holder),
+            Level::named(self.holder.0, self.holder.1),
+        );
+        let (unit, key) = [("bytes", scope.bytes.key()), ("files", scope.files.key())][which];
+        let (used, limit) = (used[which], self.limits[which].unwrap_or_default());
+        format!("{level} stores {used} {unit}, and the limit is {limit} by {key}")
+    }
+}
+
+impl Cluster {
+    /// Why the user may start no shuffle.
+    pub fn excess(&self, user: &pb::UserIdentifier) -> Option<String> {
+        let key = user.key();
+        SCOPES.iter().find_map(|scope| {
+            let quota = Quota::of(scope.holder(&key)?, self.dynamic.levels());
+            if quota.limits == [None; 2] {
+                return None;
+            }
+            let users = self.workers.usage.users();
+            let sharers = users.filter(|(key, _)| scope.holder(key) == Some(quota.holder));
+            let used = sharers.fold([0; 2], |sum, (_, user)| add(sum, user.stored()));
+            let which = (0..2).find(|&which| quota.is_reached(used, which))?;
+            Some(quota.describe(used, which))
         })
     }
 
-    /// Why the user may start no shuffle.
-    pub fn check<'a>(
-        &self,
-        user: &pb::UserIdentifier,
-        usage: impl Iterator<Item = (&'a str, &'a UserUsage)>,
-    ) -> Option<String> {
-        let (limits, own) = (self.limits?, user.key());
-        let mut used = [Amount::default(); 3];
-        for (holder, held) in usage {
-            for scope in (0..3).filter(|&scope| group_of(holder, scope) == group_of(&own, scope)) {
-                add(&mut used[scope], held.stored());
+    /// Those of the cluster, of all who store anything, and of all with a limit of their own.
+    pub fn quotas(&self) -> Vec<pb::Quota> {
+        let levels = self.dynamic.levels();
+        let mut used = BTreeMap::from([(("", ""), [0; 2])]);
+        for (tenant, user, values) in levels.iter() {
+            let scope = Scope::of((tenant, user));
+            if values.contains_key(scope.bytes.key()) || values.contains_key(scope.files.key()) {
+                used.extend([((tenant, ""), [0; 2]), ((tenant, user), [0; 2])]);
             }
         }
-        (0..3).find_map(|scope| {
-            let which = reached(used[scope], limits[scope])?;
-            Some(describe(scope, which, used[scope]))
-        })
+        for (key, user) in self.workers.usage.users() {
+            for holder in SCOPES.iter().filter_map(|scope| scope.holder(key)) {
+                let sum = used.entry(holder).or_default();
+                *sum = add(*sum, user.stored());
+            }
+        }
+        let rows = used.into_iter().map(|(holder, [stored_bytes, files])| {
+            let [max_bytes, max_files] = Quota::of(holder, levels).limits;
+            pb::Quota {
+                tenant: holder.0.to_owned(),
+                user: holder.1.to_owned(),
+                stored_bytes,
+                files,
+                max_bytes,
+                max_files,
+            }
+        });
+        rows.collect()
+    }
+
+    /// Changes the dynamic settings. Whoever fits a raised quota is no longer interrupted.
+    pub fn change_dynamic<T>(&mut self, now: Instant, change: impl FnOnce(&mut Dynamic) -> T) -> T {
+        let before = self.dynamic.levels().clone();
+        let outcome = change(&mut self.dynamic);
+        if !Arc::ptr_eq(&before, self.dynamic.levels()) {
+            self.applications.lift_interruptions();
+            self.next_quota_review = now;
+        }
+        outcome
+    }
+
+    pub fn review_quotas(&mut self, now: Instant) {
+        if now < self.next_quota_review || self.dynamic.levels().system(&INTERRUPTS) != Some(true) {
+            return;
+        }
+        self.next_quota_review = now + REVIEW_INTERVAL;
+        for (app_id, reason) in self.pick() {
+            warn!("application {app_id} is told to cancel its stages: {reason}");
+            self.applications.interrupt(&app_id, reason);
+        }
     }
 
     /// The applications to interrupt, with the reasons: for each user, then each tenant, then the
     /// cluster, the largest until the rest fit.
-    pub fn pick<'a>(
-        &self,
-        usage: impl Iterator<Item = (&'a str, &'a UserUsage)> + Clone,
-        prospect: impl Fn(&str) -> Prospect,
-    ) -> BTreeMap<&'a str, String> {
+    fn pick(&self) -> BTreeMap<String, String> {
         let mut picked = BTreeMap::new();
-        for (scope, &limit) in self.limits.iter().flatten().enumerate() {
-            for Group { used, applications } in groups(usage.clone(), scope).into_values() {
+        for scope in &SCOPES {
+            let mut groups = BTreeMap::<_, (Amount, BTreeMap<_, Amount>)>::new();
+            for (key, user) in self.workers.usage.users() {
+                let Some(holder) = scope.holder(key) else {
+                    continue;
+                };
+                let (used, applications) = groups.entry(holder).or_default();
+                *used = add(*used, user.stored());
+                for (id, stored) in user.applications() {
+                    let sum = applications.entry(id).or_default();
+                    *sum = add(*sum, stored);
+                }
+            }
+            for (holder, (used, applications)) in groups {
+                let quota = Quota::of(holder, self.dynamic.levels());
                 let (mut rest, mut candidates) = (used, Vec::new());
                 for (id, amount) in applications {
-                    match prospect(id) {
-                        _ if picked.contains_key(id) => subtract(&mut rest, amount),
-                        Prospect::Leaving => subtract(&mut rest, amount),
+                    match self.applications.prospect(id) {
+                        _ if picked.contains_key(id) => rest = subtract(rest, amount),
+                        Prospect::Leaving => rest = subtract(rest, amount),
                         Prospect::Interruptible => candidates.push((id, amount)),
                         Prospect::Staying => {}
                     }
                 }
                 for which in 0..2 {
                     candidates.sort_by_key(|(_, amount)| amount[which]);
-                    while rest[which] >= limit[which]
+                    while quota.is_reached(rest, which)
                         && let Some((id, amount)) = candidates.pop()
                     {
-                        picked.insert(id, describe(scope, which, used));
-                        subtract(&mut rest, amount);
+                        picked.insert(id.to_owned(), quota.describe(used, which));
+                        rest = subtract(rest, amount);
                     }
                 }
             }
@@ -135,51 +267,18 @@ impl Quotas {
     }
 }
 
-/// The reply that gives an excess, or the lack of one.
-pub(super) fn verdict(excess: Option<String>) -> pb::CheckQuotaResponse {
+/// The reply that gives an objection, or the lack of one.
+pub(super) fn verdict(objection: Option<String>) -> pb::CheckQuotaResponse {
     pb::CheckQuotaResponse {
-        available: excess.is_none(),
-        reason: excess.unwrap_or_default(),
+        available: objection.is_none(),
+        reason: objection.unwrap_or_default(),
     }
 }
 
-fn groups<'a>(
-    usage: impl Iterator<Item = (&'a str, &'a UserUsage)>,
-    scope: usize,
-) -> BTreeMap<&'a str, Group<'a>> {
-    let mut groups = BTreeMap::<_, Group>::new();
-    for (holder, held) in usage {
-        let group = groups.entry(group_of(holder, scope)).or_default();
-        add(&mut group.used, held.stored());
-        for (id, part) in held.applications() {
-            let sum = group.applications.entry(id).or_default();
-            add(sum, part);
-        }
-    }
-    groups
+fn add(sum: Amount, more: Amount) -> Amount {
+    [0, 1].map(|which| sum[which].saturating_add(more[which]))
 }
 
-/// What the keys of the users who share a quota have in common.
-fn group_of(user_key: &str, scope: usize) -> &str {
-    [user_key, pb::UserIdentifier::tenant_of(user_key), ""][scope]
-}
-
-fn reached(used: Amount, limit: Amount) -> Option<usize> {
-    (0..2).find(|&which| used[which] >= limit[which])
-}
-
-fn describe(scope: usize, which: usize, used: Amount) -> String {
-    let (name, bytes, files) = &LIMITS[scope];
-    let (used, key) = (used[which], [bytes.key(), files.key()][which]);
-    format!("the {name} stores {used}, which reaches {key}")
-}
-
-fn add(sum: &mut Amount, part: Amount) {
-    for (sum, more) in sum.iter_mut().zip(part) {
-        *sum = sum.saturating_add(more);
-    }
-}
-
-fn subtract(sum: &mut Amount, part: Amount) {
-    *sum = [0, 1].map(|which| sum[which].saturating_sub(part[which]));
+fn subtract(sum: Amount, part: Amount) -> Amount {
+    [0, 1].map(|which| sum[which].saturating_sub(part[which]))
 }

@@ -11,6 +11,7 @@ use tracing::warn;
 
 use super::keyring::Key;
 use super::reused_ids::ReusedIds;
+use crate::dynamic::{Levels, Member, Tags};
 use crate::protocol::{ShuffleKey, WorkerId};
 
 /// Of all keys.
@@ -18,6 +19,10 @@ pub(super) const PREFIX: &str = "master/";
 const APPLICATION: &str = "master/application/";
 const EXCLUSION: &str = "master/exclusion/";
 pub(super) const SECRET: &str = "master/secret/";
+/// Then a tenant, a user and a key, with backticks between. The value is the setting's text.
+const SETTING: &str = "master/setting/";
+/// Then a tag and a member, with a comma between. The value is empty.
+const TAG: &str = "master/tag/";
 const SHUFFLE: &str = "master/shuffle/";
 const WORKER: &str = "master/worker/";
 
@@ -31,6 +36,8 @@ pub(super) struct Stored {
     pub secrets: HashMap<String, Secret>,
     pub shuffles: Vec<(ShuffleKey, ShuffleRecord)>,
     pub workers: Vec<(WorkerId, WorkerRecord)>,
+    pub settings: Levels,
+    pub tags: Tags,
 }
 
 impl Stored {
@@ -44,6 +51,10 @@ impl Stored {
             parse(id, value).map(|record| self.workers.push(record))
         } else if let Some(id) = key.strip_prefix(EXCLUSION) {
             id.parse().ok().map(|id| self.exclusions.push(id))
+        } else if let Some(name) = key.strip_prefix(SETTING) {
+            self.read_setting(name, value)
+        } else if let Some(name) = key.strip_prefix(TAG) {
+            self.read_tag(name)
         } else if let Some(id) = key.strip_prefix(SECRET) {
             let secret = sealed::unseal(secrets_key, key.as_bytes(), value).ok();
             secret.map(|secret| drop(self.secrets.insert(id.to_owned(), secret)))
@@ -53,6 +64,19 @@ impl Stored {
         if outcome.is_none() {
             warn!("ignoring the unreadable record {key:?}");
         }
+    }
+
+    fn read_setting(&mut self, name: &str, value: &[u8]) -> Option<()> {
+        let (tenant, name) = name.split_once('`')?;
+        let (user, key) = name.split_once('`')?;
+        (self.settings).set(tenant, user, key, str::from_utf8(value).ok()?);
+        Some(())
+    }
+
+    fn read_tag(&mut self, name: &str) -> Option<()> {
+        let (tag, member) = name.split_once(',')?;
+        self.tags.add(tag, Member::parse(member).ok()?);
+        Some(())
     }
 }
 
@@ -142,6 +166,16 @@ impl Journal {
             true => self.put(key, Vec::new()),
             false => self.remove(key),
         }
+    }
+
+    pub fn setting(&self, tenant: &str, user: &str, key: &str, value: Option<&str>) {
+        let key = format!("{SETTING}{tenant}`{user}`{key}");
+        self.pending.lock().insert(key, value.map(Vec::from));
+    }
+
+    pub fn tag(&self, name: &str, member: &Member, is_member: bool) {
+        let key = format!("{TAG}{name},{member}");
+        self.pending.lock().insert(key, is_member.then(Vec::new));
     }
 
     pub fn put(&self, key: String, value: Vec<u8>) {

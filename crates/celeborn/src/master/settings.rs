@@ -1,12 +1,14 @@
 //! The settings of a master.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
 
+use super::dynamic::Sources;
 use super::peers::{self, Peers};
-use super::quota::{self, Quotas};
+use super::{quota, tags};
 use crate::security::Security;
 
 const WORKER_TIMEOUT: Setting<Duration> = Setting::millis(
@@ -60,6 +62,8 @@ pub(super) fn declarations() -> Vec<Declaration> {
     own.into_iter()
         .chain(peers::NODE_KEYS)
         .chain(quota::declarations())
+        .chain(tags::DECLARATIONS)
+        .chain(crate::dynamic::DECLARATIONS.iter().copied())
         .collect()
 }
 
@@ -71,7 +75,7 @@ pub(super) struct Config {
     pub max_workers: usize,
     pub min_workers: usize,
     pub partition_size: u64,
-    pub quotas: Quotas,
+    pub sources: Arc<Sources>,
 }
 
 impl Config {
@@ -92,7 +96,7 @@ impl Config {
             max_workers: settings.get(&MAX_WORKERS)?,
             min_workers: settings.get(&MIN_WORKERS)?,
             partition_size: settings.get(&PARTITION_SIZE)?,
-            quotas: Quotas::new(settings)?,
+            sources: Sources::new(settings)?.into(),
         })
     }
 }

@@ -15,6 +15,7 @@ use tracing::warn;
 
 use super::applications::Applications;
 use super::drivers::Drivers;
+use super::dynamic::Dynamic;
 use super::keyring::Keyring;
 use super::metrics::Metrics;
 use super::records::{Journal, Stored};
@@ -43,6 +44,7 @@ pub(super) struct Tenure {
 pub(super) struct Cluster {
     pub applications: Applications,
     pub drivers: Drivers,
+    pub dynamic: Dynamic,
     pub workers: Workers,
     pub partition_size: u64,
     pub next_quota_review: Instant,
@@ -66,6 +68,7 @@ impl Tenure {
         let cluster = Cluster {
             drivers: Drivers::new(&applications, now),
             applications,
+            dynamic: Dynamic::recover(stored, journal.clone(), config.sources.clone()),
             workers: Workers::recover(stored, journal.clone(), config.worker_timeout, now),
             partition_size: config.partition_size,
             last_sweep: now,
@@ -166,6 +169,7 @@ impl Cluster {
             warn!("application {app_id} has timed out, and its shuffles expire");
         }
         self.workers.sweep(now);
+        self.change_dynamic(now, Dynamic::follow_file);
         self.drivers.sweep(&self.applications, &self.workers);
     }
 }

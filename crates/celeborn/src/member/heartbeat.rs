@@ -92,6 +92,7 @@ impl<'a> Heartbeat<'a> {
             report.traffic = Some(self.usage.report(&report.consumption));
             let reply: pb::HeartbeatFromWorkerResponse = self.masters.ask(&report).await?;
             self.shared.runs.note(&reply);
+            self.shared.note_settings(&reply);
             // Celeborn's master calls everything expired that it does not know, even this worker.
             if !reply.registered && !Bug::NoRejoin.is_planted() {
                 self.announced = None;
@@ -212,6 +213,7 @@ impl<'a> Heartbeat<'a> {
             request_id: request_id(),
             consumption: usage::consumption(shuffles),
             traffic: None,
+            settings_fingerprint: Some(shared.dynamic.fingerprint()),
             high_workload: shared.data.is_near_a_limit(),
             worker_status: Some(pb::WorkerStatus {
                 state: life.state.into(),

@@ -1,5 +1,6 @@
 //! A worker as a member of a cluster: its identity, its ports, its master and its leaving.
 
+mod dynamic;
 mod epochs;
 mod heartbeat;
 mod identity;
@@ -28,6 +29,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::warn;
 
+use self::dynamic::Dynamic;
 use self::epochs::Epochs;
 use self::heartbeat::Heartbeat;
 pub use self::identity::{Identity, interface_addresses};
@@ -77,6 +79,7 @@ struct Shared {
     secrets: SecretCache,
     runs: Runs,
     epochs: Epochs,
+    dynamic: Dynamic,
     masters: tokio::sync::Mutex<Masters>,
     data: DataPlane,
     life: watch::Sender<Life>,
@@ -139,6 +142,7 @@ impl Member {
         data.set_draining(identity.is_decommissioned);
         let shared = Arc::new(Shared {
             secrets: SecretCache::new(connection()?),
+            dynamic: Dynamic::new(settings)?,
             runs: Runs::new(connection()?),
             epochs: Epochs::recall(store.clone(), Instant::now()),
             masters: connection()?.into(),
@@ -165,6 +169,7 @@ impl Member {
     /// Checks its own settings and those of its disks, without starting.
     pub fn check(settings: &Settings) -> Result<(), StartError> {
         Config::new(settings)?;
+        Dynamic::new(settings)?;
         croupier_disk::Options::new(settings, croupier_sys::descriptor_limit())?;
         Ok(())
     }
@@ -186,6 +191,7 @@ impl Member {
         tokio::select! {
             () = self.0.finished() => {}
             never = heartbeat.keep_beating() => match never {},
+            never = self.0.keep_reading_settings() => match never {},
         }
         match tokio::time::timeout(GOODBYE_PATIENCE, heartbeat.say_goodbye()).await {
             Ok(Ok(())) => {}

@@ -189,9 +189,9 @@ impl pb::UserIdentifier {
         }
     }
 
-    /// The part of a [`key`](Self::key) that all users of its tenant share.
-    pub fn tenant_of(key: &str) -> &str {
-        key.split_once("`.`").map_or(key, |(tenant, _)| tenant)
+    /// Whether a key has this name of a tenant or a user unchanged.
+    pub fn is_plain(name: &str) -> bool {
+        key_part(name) == name
     }
 
     /// The tenant and the name in a [`key`](Self::key).

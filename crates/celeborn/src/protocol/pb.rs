@@ -42,6 +42,11 @@ typed! {
     RegisterApplicationResponse = 75,
     ApplicationMeta = 78,
     ApplicationMetaRequest = 79,
+    // dynamic.proto
+    DynamicConfigRequest = 1180,
+    DynamicConfig = 1181,
+    ChangeSettings = 1182,
+    ChangeTag = 1183,
     // masters.proto
     RaftMessage = 1110,
     EndApplication = 1111,

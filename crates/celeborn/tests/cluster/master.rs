@@ -421,7 +421,7 @@ async fn what_is_not_served_is_refused_by_name() {
         ),
         (
             pb::RequestSlots {
-                tags_expr: "fast".to_owned(),
+                tags_expr: "fast,".repeat(200),
                 ..slots()
             },
             "tags",

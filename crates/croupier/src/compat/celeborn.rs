@@ -147,11 +147,7 @@ const RULES: &[Rule] = &[
     },
     Rule {
         keys: &["dynamicConfig.*"],
-        effect: Effect::None("settings and quotas come from the file alone"),
-    },
-    Rule {
-        keys: &["tags.*"],
-        effect: Effect::None("workers have no tags"),
+        effect: Effect::None("the masters' log takes the place of a database; see `croupier dynamic`"),
     },
     Rule {
         keys: &["master.slot.assign.*", "slots.assign.*"],

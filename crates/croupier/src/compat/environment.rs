@@ -35,15 +35,20 @@ pub fn system_property(name: &str) -> Option<String> {
 }
 
 impl Server {
-    /// Many installations have the directory and no such file.
-    pub(super) fn file_in_conf_dir(&self, name: &str) -> Option<PathBuf> {
+    /// The directory of its settings, if a variable names one.
+    pub fn conf_dir(&self) -> Option<PathBuf> {
         let path = |name| {
             env::var_os(name)
                 .filter(|path| !path.is_empty())
                 .map(PathBuf::from)
         };
         let in_home = || Some(path(self.home_variable)?.join("conf"));
-        let file = path(self.conf_dir_variable).or_else(in_home)?.join(name);
+        path(self.conf_dir_variable).or_else(in_home)
+    }
+
+    /// Many installations have the directory and no such file.
+    pub(super) fn file_in_conf_dir(&self, name: &str) -> Option<PathBuf> {
+        let file = self.conf_dir()?.join(name);
         // A file that cannot be looked at may turn authentication on, so reading it must fail.
         file.try_exists().unwrap_or(true).then_some(file)
     }

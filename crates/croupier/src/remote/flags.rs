@@ -147,6 +147,7 @@ impl CommonArgs {
         let known = super::known(group::keys(&mut settings));
         server.expand(&mut settings, &known)?;
         server.review(&mut settings, &known)?;
+        translation::dynamic_file(&mut settings, server);
         let http_port = self.http_port.or(settings.given(&ports::HTTP_PORT)?);
         set(&mut settings, http.port.key(), http_port);
         set(&mut settings, ports::BIND.key(), self.bind);

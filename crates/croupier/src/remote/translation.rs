@@ -1,9 +1,10 @@
 //! Celeborn's settings that Croupier honours through one of its own.
 
 use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
+use croupier_celeborn::dynamic;
 
 use crate::compat::celeborn::OFF_HEAP_MEMORY;
-use crate::compat::{no_effect, overridden, stand_in, variable};
+use crate::compat::{Server, no_effect, overridden, stand_in, variable};
 
 pub const STORAGE_DIRS_KEY: &str = "celeborn.worker.storage.dirs";
 const MEMORY_LIMIT_KEY: &str = "croupier.memory.limit";
@@ -35,6 +36,19 @@ pub const DECLARATIONS: [Declaration; 3] = [
 pub fn memory_limit(settings: &mut Settings) {
     if let Some(size) = variable(OFF_HEAP_MEMORY) {
         stand_in(settings, MEMORY_LIMIT_KEY, &size, OFF_HEAP_MEMORY);
+    }
+}
+
+/// Looks for the file of dynamic settings where Celeborn does, unless it is named.
+pub fn dynamic_file(settings: &mut Settings, server: &Server) {
+    let key = dynamic::FILE_PATH.key();
+    match dynamic::reads_file(settings) {
+        Ok(true) if settings.text(key).is_none() => {
+            let directory = server.conf_dir().unwrap_or_else(|| "conf".into());
+            settings.set(key, directory.join("dynamicConfig.yaml").to_string_lossy());
+        }
+        Ok(_) => {}
+        Err((key, reason)) => no_effect(settings, key, reason),
     }
 }
 

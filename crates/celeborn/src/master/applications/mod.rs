@@ -15,6 +15,7 @@ use tokio::time::Instant;
 
 use super::quota::Prospect;
 use super::records::{ApplicationRecord, Journal, ShuffleRecord, Stored};
+use super::tags::Needs;
 use crate::protocol::{ShuffleKey, pb};
 use crate::security::ConnectionRef;
 
@@ -53,11 +54,13 @@ pub(super) struct Application {
     /// The driver has closed that connection, which Celeborn's client does only as it exits.
     has_hung_up: bool,
     is_uninterruptible: bool,
-    /// Why a quota has picked it. As in Celeborn, that lasts until it ends.
+    /// Why a quota has picked it. That lasts until it ends, or the quotas change.
     pub interruption: Option<String>,
     pub registration: Option<pb::Registration>,
     /// When this leader had its last heartbeat, in milliseconds since 1970.
     pub heard_at: Option<i64>,
+    /// Those of its latest shuffle. Not stored: a new leader learns them from the next one.
+    pub needs: Option<Needs>,
 }
 
 #[derive(Default)]
@@ -113,6 +116,10 @@ impl Applications {
     /// Those that have not ended, by id.
     pub fn live(&self) -> impl Iterator<Item = (&String, &Application)> {
         (self.all.iter()).filter(|(_, application)| !application.has_ended)
+    }
+
+    pub fn get(&self, id: &str) -> Option<&Application> {
+        self.all.get(id)
     }
 
     pub fn secret_of(&self, id: &str) -> Option<Secret> {
@@ -172,6 +179,10 @@ impl Applications {
         }
     }
 
+    pub fn lift_interruptions(&mut self) {
+        (self.all.values_mut()).for_each(|application| application.interruption = None);
+    }
+
     pub fn register(&mut self, key: &ShuffleKey, now: Instant) -> Result<(), Refused> {
         let is_full = self.shuffle_count >= MAX_SHUFFLES;
         let application = self.touch(&key.app_id, now)?;
@@ -222,6 +233,7 @@ impl Applications {
             application.is_uninterruptible = false;
             application.interruption = None;
             (application.registration, application.heard_at) = (None, None);
+            application.needs = None;
             self.journal.application(id, &application.record());
         }
         Ok(())
@@ -286,6 +298,7 @@ impl Application {
             interruption: None,
             registration: None,
             heard_at: None,
+            needs: None,
         }
     }
 
