@@ -115,9 +115,9 @@ impl Sources {
         peers: &[Peer::HADOOP_3_5, Peer::HADOOP_3_3],
     };
 
-    /// The state exporter, likewise.
+    /// What `croupier import` runs, for the lint alone: there, Spark's own compiler builds it.
     const STATE_EXPORTER: Self = Self {
-        directories: &["state-exporter/src"],
+        directories: &["../crates/croupier/src/import"],
         peers: &[Peer::SPARK_4_3, Peer::SPARK_3_5],
     };
 

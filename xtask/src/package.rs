@@ -107,15 +107,8 @@ fn check_symbols(versions: &str) -> Result<()> {
 
 fn lay_out(binary: &Path, prefix: &Path) -> Result<()> {
     copy(binary, &prefix.join("bin/croupier"))?;
-    for project in [shipped::YARN_BRIDGE, shipped::STATE_EXPORTER] {
-        let jar = project.jar()?;
-        copy(
-            &jar,
-            &prefix
-                .join("share/croupier")
-                .join(jar.file_name().context("no jar")?),
-        )?;
-    }
+    let bridge = prefix.join("share/croupier/croupier-yarn-bridge.jar");
+    copy(&shipped::YARN_BRIDGE.jar()?, &bridge)?;
     for (from, to) in COPIED.into_iter().chain([("deploy/etc", "etc/croupier")]) {
         copy(&repository().join(from), &prefix.join(to))?;
     }

@@ -1,4 +1,4 @@
-//! The jars that ship with the binary, built as their users build them.
+//! The jar that ships with the binary, built as its users build it.
 
 use std::fs;
 use std::path::PathBuf;
@@ -12,8 +12,6 @@ use crate::{cache, repository};
 
 /// The NodeManager's auxiliary service.
 pub const YARN_BRIDGE: Project = Project("yarn-bridge");
-/// What `croupier import` runs.
-pub const STATE_EXPORTER: Project = Project("state-exporter");
 
 /// A Maven project under `jvm/`.
 #[derive(Clone, Copy, Debug)]

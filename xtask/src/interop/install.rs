@@ -17,11 +17,10 @@ use super::case::{Case, Context, Suite};
 use super::spark::application::Spark;
 
 const NOBODY: &str = "65534";
-const IN_BOTH_PACKAGES: [&str; 9] = [
+const IN_BOTH_PACKAGES: [&str; 8] = [
     "bin/croupier",
     "lib/systemd/system/croupier.socket",
     "share/bash-completion/completions/croupier",
-    "share/croupier/croupier-state-exporter.jar",
     "share/croupier/croupier-yarn-bridge.jar",
     "share/doc/croupier/CHANGELOG.md",
     "share/doc/croupier/docs/install.md",

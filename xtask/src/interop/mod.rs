@@ -130,8 +130,7 @@ fn fetch_for(case: &Case) -> Result<()> {
     for peer in &case.peers {
         peer.jars()?;
     }
-    shipped::YARN_BRIDGE.jar()?;
-    shipped::STATE_EXPORTER.jar().map(drop)
+    shipped::YARN_BRIDGE.jar().map(drop)
 }
 
 /// Has another xtask run the case.

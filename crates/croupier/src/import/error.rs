@@ -25,8 +25,6 @@ pub enum ReadError {
     File { path: PathBuf, cause: io::Error },
     #[error("{} is not a Spark: it has no directory jars", .0.display())]
     NotSpark(PathBuf),
-    #[error("{} is missing: build jvm/state-exporter and pass its jar as --exporter", .0.display())]
-    NoExporter(PathBuf),
     #[error("cannot run {} (set JAVA_HOME): {cause}", java.display())]
     Java { java: PathBuf, cause: io::Error },
     #[error("Spark's libraries cannot read the stores: {0}")]

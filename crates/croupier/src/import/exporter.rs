@@ -1,44 +1,57 @@
-//! Runs `jvm/state-exporter`, which reads stores with the libraries in the operator's Spark.
+//! Reads stores with the libraries in the operator's Spark, by way of a small Java program.
+//!
+//! The binary holds that program as source, and Janino, which every Spark has for its SQL, compiles
+//! it. So building Croupier needs no Java, and running this only a JRE. Janino knows no lambdas and
+//! ignores type arguments.
+//!
+//! The program prints `store NAME`, and then `entry KEY VALUE` in Base64 for each entry. It calls
+//! the libraries directly, because Spark's own wrapper replaces a damaged store with an empty one.
 
-use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
+use std::{env, fs};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::error::ReadError;
+use super::stores::Backend;
 
-const MAIN_CLASS: &str = "croupier.exporter.StateExporter";
-/// From the parent of the binary's directory, as in the packages.
-const INSTALLED_JAR: &str = "share/croupier/croupier-state-exporter.jar";
+/// Takes a source file, the class to run and its arguments.
+const COMPILER: &str = "org.codehaus.janino.SimpleCompiler";
 
 /// A key and its value.
 pub type Entry = (Vec<u8>, Vec<u8>);
 
 pub struct Exporter {
-    class_path: OsString,
+    class_path: PathBuf,
 }
 
 impl Exporter {
-    pub fn new(spark_home: &Path, jar: Option<&Path>) -> Result<Self, ReadError> {
+    pub fn new(spark_home: &Path) -> Result<Self, ReadError> {
         let libraries = spark_home.join("jars");
         if !libraries.is_dir() {
             return Err(ReadError::NotSpark(spark_home.to_owned()));
         }
-        let jar = jar.map_or_else(installed_jar, Path::to_owned);
-        if !jar.is_file() {
-            return Err(ReadError::NoExporter(jar));
-        }
-        let mut class_path = jar.into_os_string();
-        class_path.push(":");
-        class_path.push(libraries.join("*"));
+        let class_path = libraries.join("*");
         Ok(Self { class_path })
     }
 
-    /// The entries of all `stores`. The libraries unpack their native code into `scratch`.
-    pub fn export(&self, stores: &[PathBuf], scratch: &Path) -> Result<Vec<Entry>, ReadError> {
+    /// The entries of all `stores`. The source and the libraries' native code go into `scratch`.
+    pub fn export(
+        &self,
+        backend: Backend,
+        stores: &[PathBuf],
+        scratch: &Path,
+    ) -> Result<Vec<Entry>, ReadError> {
+        // One for each library, since Spark before 3.2 has no RocksDB.
+        let (class, source) = match backend {
+            Backend::LevelDb => ("LevelDbExporter", include_str!("LevelDbExporter.java")),
+            Backend::RocksDb => ("RocksDbExporter", include_str!("RocksDbExporter.java")),
+        };
+        let file = scratch.join(class).with_extension("java");
+        fs::write(&file, source).map_err(ReadError::at(&file))?;
         let java = match env::var_os("JAVA_HOME").filter(|home| !home.is_empty()) {
             Some(home) => Path::new(&home).join("bin/java"),
             None => "java".into(),
@@ -46,8 +59,12 @@ impl Exporter {
         let mut temporary = OsString::from("-Djava.io.tmpdir=");
         temporary.push(scratch);
         let output = Command::new(&java)
-            .args([&temporary, &"-cp".into(), &self.class_path])
-            .arg(MAIN_CLASS)
+            .arg(temporary)
+            .arg("-cp")
+            .arg(&self.class_path)
+            .arg(COMPILER)
+            .arg(file)
+            .arg(class)
             .args(stores)
             .stdin(Stdio::null())
             .output()
@@ -61,10 +78,10 @@ impl Exporter {
                 .filter_map(move |line| line.strip_prefix(kind))
         };
         if !output.status.success() {
-            let complaint = String::from_utf8_lossy(&output.stderr);
-            return Err(ReadError::Export(match lines("error ").next() {
-                Some(cause) => cause.to_owned(),
-                None => format!("Java ended with {}: {}", output.status, complaint.trim()),
+            let cause = failure(&output);
+            return Err(ReadError::Export(match lines("store ").next_back() {
+                Some(store) => format!("{store}: {cause}"),
+                None => cause,
             }));
         }
         let entries = lines("entry ").map(decode).collect::<Option<_>>();
@@ -77,8 +94,12 @@ fn decode(line: &str) -> Option<Entry> {
     Some((STANDARD.decode(key).ok()?, STANDARD.decode(value).ok()?))
 }
 
-fn installed_jar() -> PathBuf {
-    let binary = env::current_exe().unwrap_or_default();
-    let prefix = binary.ancestors().nth(2).unwrap_or(Path::new("/usr"));
-    prefix.join(INSTALLED_JAR)
+/// The exception without its stack trace. Janino wraps one that the program throws.
+fn failure(output: &Output) -> String {
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    let after = |start| complaint.lines().find_map(|line| line.strip_prefix(start));
+    match after("Caused by: ").or_else(|| after("Exception in thread \"main\" ")) {
+        Some(exception) => exception.to_owned(),
+        None => format!("Java ended with {}: {}", output.status, complaint.trim()),
+    }
 }

@@ -41,8 +41,8 @@ pub struct Args {
     /// A Spark, whose jars are used to read the stores
     #[arg(long, value_name = "DIR")]
     spark_home: PathBuf,
-    /// The state exporter [default: ../share/croupier/croupier-state-exporter.jar from the binary]
-    #[arg(long, value_name = "JAR")]
+    /// Has no effect, and is taken so that scripts which pass it keep working
+    #[arg(long, value_name = "JAR", hide = true)]
     exporter: Option<PathBuf>,
     /// Only say what would be imported; this works while Spark's service runs
     #[arg(long)]
@@ -74,14 +74,14 @@ fn private_directory() -> Result<TempDir, ReadError> {
 }
 
 fn read(args: &Args, backend: Option<Backend>, scratch: &Path) -> Result<Recovered, ReadError> {
-    let exporter = Exporter::new(&args.spark_home, args.exporter.as_deref())?;
-    let stores = stores::find(&args.from, backend)?;
+    let exporter = Exporter::new(&args.spark_home)?;
+    let (backend, stores) = stores::find(&args.from, backend)?;
     if !args.dry_run {
         stores.iter().try_for_each(Store::require_closed)?;
     }
     let copies = stores.iter().map(|store| store.copy_into(scratch));
     let copies = copies.collect::<Result<Vec<_>, _>>()?;
-    Recovered::parse(&exporter.export(&copies, scratch)?)
+    Recovered::parse(&exporter.export(backend, &copies, scratch)?)
 }
 
 /// Goes through the daemon's own handler, so that the same rules apply as to an executor.

@@ -58,15 +58,18 @@ impl Backend {
 }
 
 /// Spark leaves the old stores behind when its backend changes, so there may be both kinds.
-pub fn find(directory: &Path, preferred: Option<Backend>) -> Result<Vec<Store>, ReadError> {
+pub fn find(
+    directory: &Path,
+    preferred: Option<Backend>,
+) -> Result<(Backend, Vec<Store>), ReadError> {
     fs::metadata(directory).map_err(ReadError::at(directory))?;
     let level = Backend::LevelDb.stores(directory)?;
     let rocks = Backend::RocksDb.stores(directory)?;
     match (level.is_empty(), rocks.is_empty(), preferred) {
         (true, true, _) => Err(ReadError::NoStore(directory.to_owned())),
         (false, false, None) => Err(ReadError::TwoBackends(directory.to_owned())),
-        (false, true, _) | (false, false, Some(Backend::LevelDb)) => Ok(level),
-        (true, false, _) | (false, false, Some(Backend::RocksDb)) => Ok(rocks),
+        (false, true, _) | (false, false, Some(Backend::LevelDb)) => Ok((Backend::LevelDb, level)),
+        (true, false, _) | (false, false, Some(Backend::RocksDb)) => Ok((Backend::RocksDb, rocks)),
     }
 }
 

@@ -57,12 +57,7 @@ fn import(node: &Node, entries: &[Entry]) -> Command {
     command
         .env("JAVA_HOME", node.path("jdk"))
         .env("TMPDIR", node.path("tmp"));
-    command.args([
-        "import",
-        "--from=from",
-        "--spark-home=spark",
-        "--exporter=jdk/script",
-    ]);
+    command.args(["import", "--from=from", "--spark-home=spark"]);
     command.arg("--local-dir").arg(node.path("local"));
     command.args(["--state-dir", "state"]);
     command
@@ -229,6 +224,13 @@ fn stores_that_are_not_understood_import_nothing() {
 }
 
 #[test]
+fn a_script_that_names_an_exporter_keeps_working() {
+    let node = Node::new();
+    let (code, output) = run(import(&node, &[]).arg("--exporter=absent.jar"));
+    assert_eq!(code, Some(0), "{output}");
+}
+
+#[test]
 fn mistakes_are_refused_by_name() {
     let node = Node::new();
     let mut command = import(&node, &[]);
@@ -248,7 +250,6 @@ fn mistakes_are_refused_by_name() {
     let removals = [
         ("jdk/bin", "JAVA_HOME"),
         ("from", "from: No such file"),
-        ("jdk", "--exporter"),
         ("spark/jars", "is not a Spark"),
     ];
     for (directory, cause) in removals {

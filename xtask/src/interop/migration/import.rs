@@ -9,7 +9,6 @@ use anyhow::{Context as _, Result, ensure};
 use xtask::croupier::Serve;
 use xtask::peer::Peer;
 use xtask::sandbox::Sandbox;
-use xtask::shipped;
 
 /// An import into the state of `serve`, with the same directories and settings.
 pub struct Import<'a> {
@@ -54,6 +53,7 @@ impl Import<'_> {
             fs::create_dir_all(file.parent().context("no parent")?)?;
             fs::write(file, content)?;
         }
+        self.require_refusal(&copy, "the stores: registeredExecutors.")?;
         self.require_refusal(&copy, "checksum mismatch")
     }
 
@@ -72,9 +72,8 @@ impl Import<'_> {
         command.env_remove("SPARK_CONF_DIR").arg("import");
         command.arg("--from").arg(from);
         command.arg("--spark-home").arg(self.spark.home()?);
-        command
-            .arg("--exporter")
-            .arg(shipped::STATE_EXPORTER.jar()?);
+        // What a JRE has: no compiler.
+        command.env("JDK_JAVA_OPTIONS", "--limit-modules=java.se");
         command.arg("--state-dir").arg(&self.serve.state_dir);
         for directory in &self.serve.local_dirs {
             command.arg("--local-dir").arg(directory);
