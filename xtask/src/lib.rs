@@ -1,6 +1,6 @@
 //! The harness that the interoperability runs and the benchmarks share. Internal to the project.
 
-mod cache;
+pub mod cache;
 pub mod croupier;
 pub mod java;
 pub mod masters;

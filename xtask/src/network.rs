@@ -10,7 +10,7 @@ use crate::process::Process;
 use crate::sandbox::Sandbox;
 
 /// xtask's own address. The range is reserved for documentation.
-const BRIDGE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+pub const BRIDGE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 /// No interface has it, so what is sent there is lost without an error.
 const NOWHERE: &str = "02:00:00:00:00:00";
 

@@ -98,6 +98,7 @@ pub fn run(options: &Options) -> Result<()> {
         cases.iter().try_for_each(fetch_for)?;
         if options.full {
             package::linkers()?;
+            chart::schemas::fetch()?;
         }
         stock::isolate()?;
     }

@@ -1,3 +1,4 @@
+{{- if .Values.master.enabled }}
 {{- $name := printf "%s-master" (include "croupier.name" .) }}
 {{- $replicas := int .Values.master.replicas }}
 {{- if ne (mod $replicas 2) 1 }}
@@ -12,34 +13,30 @@
 {{- fail (printf "this release has a single master. Keep it with master.replicas=1. Or run `kubectl delete statefulset %s --cascade=orphan`, repeat this upgrade, and run `kubectl delete pod %s-0`" $name $name) }}
 {{- end }}
 {{- end }}
+{{- $state := dict "name" "state" "mountPath" "/var/lib/croupier" "values" .Values.master.volume }}
+{{- /* A master that comes to another's node must not take that one's votes for its own. */}}
+{{- $_ := set $state "directory" (print "/var/lib/croupier/" (ternary "$(POD_NAME)" "state" (hasKey $state.values "hostPath"))) }}
+{{- $args := ternary (list "master" "--node=$(POD_NAME)") (list "master") (gt $replicas 1) }}
 apiVersion: apps/v1
 kind: StatefulSet
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "croupier.labels" . | nindent 4 }}
+{{ include "croupier.metadata" (list . "master") }}
 spec:
   serviceName: {{ $name }}
   replicas: {{ $replicas }}
   selector:
     matchLabels:
-      {{- include "croupier.labels" . | nindent 6 }}
-      app.kubernetes.io/component: master
+      {{- include "croupier.roleLabels" (list . "master") | nindent 6 }}
   {{- if gt $replicas 1 }}
   # No master is ready until it has met the others.
   podManagementPolicy: Parallel
   {{- end }}
   template:
-    {{- include "croupier.pod" (list . "master" 9098) | nindent 4 }}
-          args:
-            - master
-            {{- if gt $replicas 1 }}
-            - --node=$(POD_NAME)
-            {{- end }}
+    {{- include "croupier.pod" (list . "master" (dict "args" $args "volumes" (list $state))) | nindent 4 }}
   volumeClaimTemplates:
-    {{- include "croupier.claim" (list "state" .Values.master.volume) | nindent 4 }}
+    {{- include "croupier.claims" (list $state) | nindent 4 }}
 {{- if gt $replicas 1 }}
 ---
 # A majority has to stay.
 {{ include "croupier.disruptionBudget" (list . "master") }}
+{{- end }}
 {{- end }}

@@ -1,19 +1,17 @@
-{{- range $role, $port := dict "master" 9097 "worker" 9091 }}
+{{- range $role := list "master" "worker" }}
+{{- if (index $.Values $role).enabled }}
 ---
 apiVersion: v1
 kind: Service
-metadata:
-  name: {{ include "croupier.name" $ }}-{{ $role }}
-  labels:
-    {{- include "croupier.labels" $ | nindent 4 }}
+{{ include "croupier.metadata" (list $ $role) }}
 spec:
   clusterIP: None
-  # A worker that is starting or stopping still serves its files by this name, and masters find
-  # each other by it before any is ready.
+  # A worker that is starting, full, draining or stopping still serves its files by this name, and
+  # masters find each other by it before any is ready.
   publishNotReadyAddresses: true
   selector:
-    {{- include "croupier.labels" $ | nindent 4 }}
-    app.kubernetes.io/component: {{ $role }}
+    {{- include "croupier.roleLabels" (list $ $role) | nindent 4 }}
   ports:
-    - {name: rpc, port: {{ $port }}}
+    - {name: rpc, port: {{ (include "croupier.ports" (list $ $role) | fromJson).rpc }}}
+{{- end }}
 {{- end }}
