@@ -53,6 +53,10 @@ fn a_full_state_disk_refuses_nothing_keeps_the_node_healthy_and_is_written_later
         let (process, maximum) = (Pid::from_raw(service.process.id() as i32), None);
         prlimit(process, Resource::Fsize, Rlimit { current, maximum }).unwrap();
     };
+    // Its answer shows that what the start had to write is written too.
+    service
+        .connect()
+        .register(&super::executor(&node, &super::app_id(2)));
     limit_files_to(Some(0));
 
     let executor = super::executor(&node, &super::app_id(1));
