@@ -118,10 +118,11 @@ impl Group {
             stored.found_alone(profile, options.imported);
         }
         let (id, members) = (stored.id(), stored.membership().nodes().count());
-        let is_alone = members == 1;
+        let ids = Vec::from_iter(stored.membership().nodes().map(|(&id, _)| id));
         let (mirror, writers) =
             Mirror::start(stored.image, stored.generation, &options.directories);
-        mirror.set_alone(is_alone);
+        mirror.note_members(ids.into_iter());
+        let is_alone = mirror.is_alone();
         let (network, records) = (Network::new(options.dialer), Records(mirror.clone()));
         let (config, log) = (
             config(options.election_timeout, is_alone)?,
@@ -192,16 +193,11 @@ impl Group {
         self.0.records.scan(prefix, visit);
     }
 
-    /// Resolves when a file holds what this master has logged or imported so far.
-    pub async fn written(&self) {
-        self.0.mirror.written().await;
-    }
-
-    /// Resolves when what was committed so far would outlast a crash. Only a single master has to
+    /// Resolves when what was committed or imported so far would outlast a crash. Only a single master has to
     /// wait for that, since it goes on from memory while its disks fail.
     pub async fn durable(&self) {
         if self.0.mirror.is_alone() {
-            self.written().await;
+            self.0.mirror.written().await;
         }
     }
 
@@ -241,7 +237,7 @@ impl Group {
             leader_changes: self.0.leader_changes.load(Relaxed),
             log_index: metrics.last_log_index.unwrap_or(0),
             applied_index: metrics.last_applied.map_or(0, |id| id.index),
-            log_bytes: Log(self.0.mirror.clone()).bytes(),
+            log_bytes: self.0.mirror.log_bytes(),
             voters: metrics.membership_config.voter_ids().count(),
             lag: members.iter().filter_map(|one| one.lag).max().unwrap_or(0),
             unreachable: unreachable.count(),
@@ -298,7 +294,7 @@ impl Shared {
     async fn keep_up(&self) -> std::convert::Infallible {
         loop {
             sleep(UPKEEP_INTERVAL).await;
-            if Log(self.mirror.clone()).bytes() > MAX_LOG_BYTES {
+            if self.mirror.log_bytes() > MAX_LOG_BYTES {
                 let _ = self.raft.trigger().snapshot().await;
                 let _ = self.raft.trigger().purge_log(u64::MAX / 2).await;
             }

@@ -131,7 +131,7 @@ impl Master {
         if migrates {
             let group = group.clone();
             let finish = tokio::spawn(async move {
-                group.written().await;
+                group.durable().await;
                 migration::finish(&store).await;
             });
             let _ = timeout(MIGRATION_PATIENCE, finish).await;

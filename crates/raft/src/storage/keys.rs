@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
 
+use prost::Message;
+
+use crate::pb;
 use crate::types::Encoded;
 
 pub const HEADER: &[u8] = b"header";
@@ -28,6 +31,12 @@ pub fn record(key: &str) -> Bytes {
 
 pub fn get<T: Encoded>(image: &Image, key: &[u8]) -> Option<T> {
     T::from_bytes(image.get(key)?)
+}
+
+/// That of the master whose log this is.
+pub fn own_id(image: &Image) -> u64 {
+    let identity = image.get(IDENTITY).map(|at| pb::Identity::decode(&**at));
+    identity.and_then(Result::ok).unwrap_or_default().id
 }
 
 /// The keys that start with `prefix`, with their values.

@@ -14,11 +14,6 @@ use crate::types::{Encoded, Entry, LogId, PART_BYTES, Types, Vote};
 pub struct Log(pub Mirror);
 
 impl Log {
-    /// The size of the entries that it holds.
-    pub fn bytes(&self) -> usize {
-        (self.0).read(|image| between(image, ..).map(|(_, entry)| entry.len()).sum())
-    }
-
     fn entries(&self, range: impl RangeBounds<u64>, most_bytes: usize) -> io::Result<Vec<Entry>> {
         let mut bytes = 0;
         let has_room = |(_, entry): &(&Bytes, &Bytes)| {
@@ -106,7 +101,7 @@ impl RaftLogStorage<Types> for Log {
     {
         let write = |entry: Entry| {
             if let EntryPayload::Membership(membership) = &entry.payload {
-                self.0.set_alone(membership.nodes().count() == 1);
+                self.0.note_members(membership.nodes().map(|(&id, _)| id));
             }
             let key = keys::entry(entry.log_id.index);
             (key, Some(entry.to_bytes().into()))

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 
 use super::directory::{LogDirectory, on};
 use super::file::{LogFile, Writes};
-use super::keys::{Bytes, Image};
+use super::keys::{self, Bytes, Image};
 
 /// A single master does not wait longer for a copy, if another has the change.
 const COPY_PATIENCE: Duration = Duration::from_millis(250);
@@ -46,6 +46,7 @@ struct Shared {
 
 struct State {
     image: Image,
+    log_bytes: usize,
     /// Counts the urgent writes.
     generation: u64,
     copies: Vec<Copy>,
@@ -88,6 +89,9 @@ impl Mirror {
             failure: None,
         };
         let state = State {
+            log_bytes: keys::under(&image, keys::LOG)
+                .map(|(_, entry)| entry.len())
+                .sum(),
             image,
             generation,
             copies: directories.iter().map(copy).collect(),
@@ -111,6 +115,11 @@ impl Mirror {
         read(&self.0.state.lock().image)
     }
 
+    /// The size of the log's entries.
+    pub fn log_bytes(&self) -> usize {
+        self.0.state.lock().log_bytes
+    }
+
     /// The writes show at once, and reach each file together and after all earlier ones.
     pub fn write(&self, writes: Writes, urgency: Urgency) {
         let state = &mut *self.0.state.lock();
@@ -127,10 +136,15 @@ impl Mirror {
                 .take_if(|backlog| backlog.urgent.len() > MAX_BACKLOG);
         }
         for (key, value) in writes {
-            match value {
+            let is_entry = key.starts_with(keys::LOG);
+            let size = |value: &Option<Bytes>| {
+                value.as_ref().filter(|_| is_entry).map_or(0, |it| it.len())
+            };
+            state.log_bytes += size(&value);
+            state.log_bytes -= size(&match value {
                 Some(value) => state.image.insert(key, value),
                 None => state.image.remove(&key),
-            };
+            });
         }
         if urgency != Urgency::Deferred {
             state.generation += 1;
@@ -163,8 +177,10 @@ impl Mirror {
         self.0.state.lock().is_alone
     }
 
-    pub fn set_alone(&self, is_alone: bool) {
-        self.0.state.lock().is_alone = is_alone;
+    /// A master that joins also learns of the time when another was alone.
+    pub fn note_members(&self, ids: impl Iterator<Item = u64>) {
+        let state = &mut *self.0.state.lock();
+        state.is_alone = ids.eq([keys::own_id(&state.image)]);
     }
 
     /// Whether this is a member of a group that cannot acknowledge anything now.

@@ -89,11 +89,7 @@ impl Stored {
     }
 
     pub fn id(&self) -> u64 {
-        let identity = self
-            .image
-            .get(IDENTITY)
-            .map(|at| pb::Identity::decode(&**at));
-        identity.and_then(Result::ok).unwrap_or_default().id
+        keys::own_id(&self.image)
     }
 
     /// The last one in the log, whether it is committed or not.

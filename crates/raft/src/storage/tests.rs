@@ -5,7 +5,7 @@ use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 
-use super::keys::Bytes;
+use super::keys::{self, Bytes};
 use super::mirror::Urgency;
 use super::{FILE_NAME, Log, LogDirectory, Mirror, Records, load};
 use crate::Error;
@@ -94,7 +94,7 @@ async fn what_is_deferred_reaches_the_file_with_the_next_checkpoint() {
 async fn a_hung_copy_holds_no_single_master_up_and_the_most_recent_one_counts() {
     let (hung, good) = (Disk::new(), Disk::new());
     let (mirror, tasks) = start(&[&hung, &good]).await;
-    mirror.set_alone(true);
+    mirror.note_members([mirror.read(keys::own_id)].into_iter());
     hung.hang();
     put(&mirror, "late", Urgency::Now);
     mirror.flush().await.unwrap();
@@ -113,12 +113,12 @@ async fn without_a_disk_only_a_single_master_goes_on() {
     let disk = Disk::new();
     let (mirror, _tasks) = start(&[&disk]).await;
     disk.hang();
-    mirror.set_alone(true);
+    mirror.note_members([mirror.read(keys::own_id)].into_iter());
     put(&mirror, "alone", Urgency::Now);
     mirror.flush().await.unwrap();
     assert!(mirror.troubles()[0].contains("hung"));
 
-    mirror.set_alone(false);
+    mirror.note_members([1, 2].into_iter());
     put(&mirror, "promised", Urgency::Now);
     let (done, mut flushed) = tokio::sync::oneshot::channel();
     mirror.after_flush(move || done.send(()).unwrap());
@@ -190,4 +190,31 @@ async fn a_member_promises_nothing_that_one_of_its_copies_lacks() {
     assert!(holds(&good, "vote").await && flushed.try_recv().is_err());
     hung.resume();
     flushed.await.unwrap();
+}
+
+#[tokio::test]
+async fn a_master_is_alone_only_in_a_group_of_itself() {
+    let disk = Disk::new();
+    let (mirror, _tasks) = start(&[&disk]).await;
+    let own = mirror.read(keys::own_id);
+    for (ids, is_alone) in [
+        (&[own][..], true),
+        (&[own ^ 1], false),
+        (&[own, own ^ 1], false),
+    ] {
+        mirror.note_members(ids.iter().copied());
+        assert_eq!(mirror.is_alone(), is_alone, "{ids:?}");
+    }
+}
+
+#[tokio::test]
+async fn the_size_of_the_log_follows_its_entries_alone() {
+    let disk = Disk::new();
+    let (mirror, _tasks) = start(&[&disk]).await;
+    let entry = |index, size| (keys::entry(index), Some(vec![0; size].into()));
+    mirror.write(vec![entry(1, 10), entry(2, 20), entry(2, 5)], Urgency::Now);
+    put(&mirror, "vote", Urgency::Now);
+    assert_eq!(mirror.log_bytes(), 15);
+    mirror.write(vec![(keys::entry(1), None)], Urgency::Now);
+    assert_eq!(mirror.log_bytes(), 5);
 }
