@@ -65,7 +65,7 @@
 //! ```
 
 mod authorise;
-mod background;
+mod backoff;
 mod blocks;
 mod budget;
 pub mod client;

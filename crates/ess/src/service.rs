@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::background::Background;
 use crate::blocks::{Files, Indexes};
 use crate::budget::Budget;
 use crate::handover::Handover;
@@ -12,6 +11,7 @@ use crate::metrics::Metrics;
 use crate::registry::{Executor, Registry};
 use crate::security::{Cause, Refusal, Security};
 use crate::{BlockResolver, Error, StreamManager};
+use croupier_base::host::Background;
 
 pub(crate) struct Service {
     pub(crate) background: Background,

@@ -33,7 +33,7 @@ pub struct Background(Handle);
 
 impl Background {
     /// Fails outside a simulated process.
-    pub fn start(_threads: usize) -> io::Result<Self> {
+    pub fn start(_name: &str, _threads: usize) -> io::Result<Self> {
         Handle::try_current().map(Self).map_err(io::Error::other)
     }
 

@@ -33,10 +33,10 @@ pub struct Background {
 
 impl Background {
     /// Starts its threads.
-    pub fn start(threads: usize) -> io::Result<Self> {
+    pub fn start(name: &str, threads: usize) -> io::Result<Self> {
         let runtime = Builder::new_multi_thread()
             .worker_threads(threads)
-            .thread_name("background")
+            .thread_name(name)
             .enable_all()
             .build()?;
         Ok(Self {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
 use croupier_raft::{MAX_MEMBERS, Peer, Profile};
 
-use crate::protocol::{Address, format_address, is_plain_host, parse_address};
+use crate::protocol::{Address, format_address, is_plain_host, parse_address_or_host, unbracketed};
 
 /// Followed by a master's id and one of [`NODE_KEYS`], without its own start.
 pub const NODE_PREFIX: &str = "celeborn.master.ha.node.";
@@ -129,8 +129,7 @@ pub fn raft_address(text: &str) -> Result<Address, String> {
     let port = Settings::new()
         .get(&RAFT_PORT)
         .map_err(|error| error.to_string())?;
-    let without_port = is_plain_host(text).then(|| (text.to_owned(), port));
-    (without_port.or_else(|| parse_address(text)))
+    parse_address_or_host(text, port)
         .ok_or_else(|| format!("expected HOST or HOST:PORT, found {text:?}"))
 }
 
@@ -160,7 +159,7 @@ fn described(settings: &Settings, id: String) -> Result<Listed, SettingError> {
     let host = |setting: Setting<String>, default: &str| {
         let key = key(setting.key());
         let text = settings.text(&key).unwrap_or(default);
-        let host = text.trim_start_matches('[').trim_end_matches(']');
+        let host = unbracketed(text);
         let problem = format!("expected one host's name or address, no port, found {text:?}");
         (is_plain_host(host).then(|| host.to_owned()))
             .ok_or_else(|| settings.invalid(&key, &problem))

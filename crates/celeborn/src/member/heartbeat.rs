@@ -88,6 +88,7 @@ impl<'a> Heartbeat<'a> {
             self.announce().await?;
             let held = self.shared.data.shuffles();
             self.shared.epochs.sweep(&held, Instant::now());
+            self.shared.successions.sweep(&held, Instant::now());
             let mut report = self.report(&held);
             report.traffic = Some(self.usage.report(&report.consumption));
             let reply: pb::HeartbeatFromWorkerResponse = self.masters.ask(&report).await?;

@@ -4,6 +4,7 @@ mod dynamic;
 mod epochs;
 mod heartbeat;
 mod identity;
+mod kept;
 mod life;
 mod masters;
 mod metrics;
@@ -12,6 +13,7 @@ mod readiness;
 mod runs;
 mod secrets;
 mod settings;
+mod successions;
 mod usage;
 
 use std::io;
@@ -42,6 +44,7 @@ use self::runs::Runs;
 use self::secrets::SecretCache;
 use self::settings::Config;
 pub use self::settings::{ADVERTISE, INTERNAL_MASTERS, MASTERS, masters};
+use self::successions::Successions;
 use crate::master::Standing;
 use crate::protocol::{Address, WorkerId, pb};
 use crate::security::{Module, Security, wants_internal_ports};
@@ -80,6 +83,7 @@ struct Shared {
     runs: Runs,
     epochs: Epochs,
     dynamic: Dynamic,
+    successions: Successions,
     masters: tokio::sync::Mutex<Masters>,
     data: DataPlane,
     life: watch::Sender<Life>,
@@ -145,6 +149,7 @@ impl Member {
             dynamic: Dynamic::new(settings)?,
             runs: Runs::new(connection()?),
             epochs: Epochs::recall(store.clone(), Instant::now()),
+            successions: Successions::recall(store.clone(), &data, Instant::now()),
             masters: connection()?.into(),
             config,
             // Without one, Celeborn's own workers give their RPC port.

@@ -119,13 +119,19 @@ impl Shared {
             Err(_) => pb::CurrentRun::default(),
         };
         let (app_id, epochs) = (request.application_id.clone(), request.epochs());
+        let key = format!("{app_id}-{}", request.shuffle_id);
         let retired = self.epochs.retired(&app_id, caller.driver());
         let reply = self.data.reserve(&caller, request, run, retired).await?;
-        if reply.status == i32::from(Status::Success)
-            && let Some(commit) =
-                (self.epochs).note(&app_id, caller.driver(), epochs, Instant::now())
-        {
-            commit.await?;
+        if reply.status == i32::from(Status::Success) {
+            let (driver, now) = (caller.driver(), Instant::now());
+            // Most keys are used once, and their reservations wait for no disk.
+            let succession = (self.data.current_use(&key))
+                .filter(|new| new.is_successor || self.epochs.has_a_past(&app_id, driver))
+                .and_then(|new| self.successions.note(key, new, now));
+            let run = self.epochs.note(&app_id, driver, epochs, now);
+            for commit in [succession, run].into_iter().flatten() {
+                commit.await?;
+            }
         }
         Ok(reply.to_bare())
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
 
 use crate::master::worker_timeout;
-use crate::protocol::{Address, is_plain_host, parse_address};
+use crate::protocol::{Address, is_plain_host, parse_address_or_host};
 
 /// The masters to join.
 pub const MASTERS: Setting<Vec<String>> = Setting::list(
@@ -108,8 +108,7 @@ pub fn masters(settings: &Settings, is_internal: bool) -> Result<Vec<Address>, S
         return Err(setting.invalid(format!("it is needed while internal ports are {state}")));
     }
     let parse = |text: &String| {
-        let without_port = is_plain_host(text).then(|| (text.clone(), port));
-        (without_port.or_else(|| parse_address(text)))
+        parse_address_or_host(text, port)
             .ok_or_else(|| setting.invalid(format!("expected HOST:PORT, found {text:?}")))
     };
     given.iter().map(parse).collect()

@@ -13,7 +13,9 @@ pub mod pb;
 mod status;
 mod wire;
 
-pub use address::{Address, format_address, is_plain_host, parse_address};
+pub use address::{
+    Address, format_address, is_plain_host, parse_address, parse_address_or_host, unbracketed,
+};
 pub use bare::{Bare, Typed};
 pub use error::DecodeError;
 pub use frame::{Header, Prefix};

@@ -25,5 +25,6 @@ pub use error::{OpenError, RequestError};
 pub use plane::{DataPlane, Port};
 pub use push::Secure;
 pub(crate) use retired::RETIREMENT;
+pub(crate) use runs::Use;
 pub use settings::DECLARATIONS;
 pub use shuffles::ShuffleStatus;

@@ -16,6 +16,7 @@ use super::memory::Memory;
 use super::metrics::Metrics;
 use super::parts::Parts;
 use super::push::{Pusher, Replicas, Secure};
+use super::runs::Use;
 use super::settings::Config;
 use super::shuffles::{ShuffleStatus, Shuffles};
 use super::storage::Volumes;
@@ -81,7 +82,7 @@ impl DataPlane {
         let config = Config::new(settings, default_dir)?;
         let mut disk_options = croupier_disk::Options::new(settings, config.file_descriptors)?;
         disk_options.faults = faults;
-        let background = Background::start(config.network_threads)?;
+        let background = Background::start("background", config.network_threads)?;
         let context = Arc::new(Context {
             memory: Memory::new(config.working_memory, config.memory_for_files).into(),
             config,
@@ -224,6 +225,15 @@ impl DataPlane {
     /// As [`expire`](Self::expire), unless the key has passed to another run since this report.
     pub fn expire_reported(&self, reported: &ShuffleStatus) {
         self.expire_generation(&reported.key, Some(reported.generation));
+    }
+
+    pub(crate) fn current_use(&self, shuffle_key: &str) -> Option<Use> {
+        self.0.parts.shuffles.current_use(shuffle_key)
+    }
+
+    /// Before it serves: deletes the files that it has found of a use before the `latest`.
+    pub(crate) fn discard_before(&self, shuffle_key: &str, latest: &Use) {
+        self.0.parts.shuffles.discard_before(shuffle_key, latest);
     }
 
     fn expire_generation(&self, key: &ShuffleKey, generation: Option<u64>) {

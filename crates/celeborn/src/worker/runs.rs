@@ -79,9 +79,38 @@ impl Claim<'_> {
     }
 }
 
+/// One use of a shuffle's key on this worker.
+pub(crate) struct Use {
+    pub driver: String,
+    pub placement: u64,
+    pub generation: u64,
+    /// The worker has seen the earlier use end.
+    pub is_successor: bool,
+}
+
+impl Use {
+    pub(super) fn new(owner: &Owner, generation: u64) -> Self {
+        Self {
+            driver: owner.driver.clone(),
+            placement: owner.placement,
+            generation,
+            is_successor: owner.is_successor,
+        }
+    }
+
+    /// Whether `other` is over, since this one has come. An earlier generation proves nothing by
+    /// itself: its disk may have been away.
+    pub fn follows(&self, other: &Self) -> bool {
+        let runs = [self, other].map(|one| (one.driver.as_str(), one.placement));
+        self.generation > other.generation && (self.is_successor || differ(runs))
+    }
+}
+
 /// Whether nothing that is known of two owners of a key tells them apart.
 pub(super) fn are_one_run(one: &Owner, other: &Owner) -> bool {
-    let placements = [one.placement, other.placement];
-    !are_rivals(&one.driver, &other.driver)
-        && (placements.contains(&0) || one.placement == other.placement)
+    !differ([one, other].map(|owner| (owner.driver.as_str(), owner.placement)))
+}
+
+fn differ([(driver, placement), other]: [(&str, u64); 2]) -> bool {
+    are_rivals(driver, other.0) || (placement != 0 && other.1 != 0 && placement != other.1)
 }

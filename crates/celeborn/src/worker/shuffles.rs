@@ -14,7 +14,7 @@ use super::context::Signal;
 use super::error::RequestError;
 use super::files::Files;
 use super::retired::Retired;
-use super::runs::{Claim, Verdict, are_one_run};
+use super::runs::{Claim, Use, Verdict, are_one_run};
 use super::storage::{Directory, Names, Owner, Recovered, Volume, Writer};
 use crate::protocol::{DecodeError, ShuffleKey};
 use crate::security::{Caller, ConnectionRef};
@@ -190,6 +190,21 @@ impl Shuffles {
         drop((expired, table));
         shuffle.expire();
         Some(shuffle)
+    }
+
+    pub fn current_use(&self, key: &str) -> Option<Use> {
+        let table = self.table.read();
+        (table.get(key)).map(|shuffle| Use::new(&shuffle.owner, shuffle.generation))
+    }
+
+    /// Deletes what was found at the start, if `latest` has followed it.
+    pub fn discard_before(&self, key: &str, latest: &Use) {
+        // The clock may have been set back.
+        (self.next_generation).fetch_max(latest.generation.saturating_add(1), Relaxed);
+        if (self.current_use(key)).is_some_and(|found| latest.follows(&found)) {
+            let earlier = self.table.write().remove(key);
+            earlier.iter().for_each(|shuffle| shuffle.expire());
+        }
     }
 
     pub fn all(&self) -> Vec<Arc<Shuffle>> {

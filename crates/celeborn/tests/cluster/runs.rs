@@ -1,6 +1,7 @@
 //! An application id that is used again, with heartbeats too rare to clear anything away.
 
 use std::collections::BTreeMap;
+use std::process::Command;
 
 use croupier_base::settings::Settings;
 use croupier_celeborn::protocol::control::{Content, MASTER, Request, WORKER};
@@ -487,6 +488,37 @@ async fn a_killed_driver_s_executor_adds_no_rows_also_after_the_worker_s_restart
         let copies = second.fill_or_revive(&copies).await;
         first.push(&old[0]).await.unwrap();
         second.finish(&copies).await;
+    }
+}
+
+#[tokio::test]
+async fn files_that_a_power_cut_brings_back_are_not_served_to_the_next_run() {
+    for (port, restarts_between) in [(2, false), (1, false), (2, true), (1, true)] {
+        let mut cluster = Cluster::start(1, false).await;
+        let (data, settings) = (cluster.machines[0].data(), cluster.settings.clone());
+        let synced = data.with_extension("synced");
+        let mut first = cluster.run(1, "first").await;
+        first.shuffle(false).await;
+        let copied = Command::new("cp").arg("-a").args([&data, &synced]).status();
+        assert!(copied.unwrap().success());
+        first.end().await.unwrap();
+        drop(first);
+        if restarts_between {
+            cluster.workers.pop();
+            std::fs::remove_dir_all(&data).unwrap();
+            cluster.start_worker(&settings).await;
+        }
+        let mut second = cluster.run(port, "second").await;
+        let copies = second.shuffle(false).await;
+
+        // No master is there to say that the files are stale.
+        let closed = Machine::new().port();
+        cluster.workers.pop();
+        std::fs::rename(&data, data.with_extension("lost")).unwrap();
+        std::fs::rename(&synced, &data).unwrap();
+        let _worker = cluster.machines[0].worker(&settings, &[closed]).await;
+        second.wires.clear();
+        assert_refused(second.read(&copies[0]).await, "not on this worker");
     }
 }
 

@@ -93,6 +93,10 @@ impl Machine {
         self.directory.path().join("state")
     }
 
+    pub fn data(&self) -> PathBuf {
+        self.directory.path().join("data")
+    }
+
     pub fn lose_state(&self) {
         std::fs::remove_dir_all(self.state()).unwrap();
     }
@@ -170,11 +174,7 @@ impl Machine {
             .iter()
             .map(|&port| (HOST.to_owned(), port))
             .collect();
-        let (settings, kept, data) = (
-            settings.clone(),
-            store.clone(),
-            self.directory.path().join("data"),
-        );
+        let (settings, kept, data) = (settings.clone(), store.clone(), self.data());
         let start = move || Member::start(&settings, kept, security, &data, listeners, masters);
         let (member, servers) = tokio::task::spawn_blocking(start).await.unwrap().unwrap();
         let task = tokio::spawn(member.clone().run());

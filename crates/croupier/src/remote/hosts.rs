@@ -4,7 +4,7 @@ use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
 
 use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
 use croupier_celeborn::member::{self, ADVERTISE, INTERNAL_MASTERS, MASTERS};
-use croupier_celeborn::protocol::is_plain_host;
+use croupier_celeborn::protocol::{is_plain_host, unbracketed};
 
 use super::ports::{BIND, MASTER_HOST};
 use crate::compat::celeborn::{LOCAL_HOSTNAME, LOCAL_IP};
@@ -203,10 +203,6 @@ fn resolve(host: &str) -> Result<Vec<IpAddr>, String> {
     let mut addresses = Vec::from_iter(found.map(|address| address.ip()));
     addresses.sort_by_key(IpAddr::is_ipv6);
     Ok(addresses)
-}
-
-fn unbracketed(host: &str) -> &str {
-    host.trim_start_matches('[').trim_end_matches(']')
 }
 
 fn is_own(ip: &IpAddr) -> bool {

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
+use croupier_base::host::Background;
 use croupier_base::settings::Settings;
 use croupier_celeborn::master::{Master, Setup, peers};
 use croupier_celeborn::protocol::Address;
@@ -12,7 +13,6 @@ use croupier_celeborn::security::Security;
 use croupier_net::Server;
 use croupier_raft::{LocalDirectory, LogDirectory};
 use croupier_state::Store;
-use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 
 use super::ports;
@@ -90,27 +90,23 @@ pub struct RunningMaster {
     raft_server: Option<Server>,
     task: JoinHandle<croupier_raft::Error>,
     /// Raft has a thread to itself, so that nothing else can make it miss a heartbeat.
-    runtime: Runtime,
+    runtime: Background,
     /// Runs what may wait for the cluster's lock, or read all records.
-    upkeep: Runtime,
+    upkeep: Background,
 }
 
 impl RunningMaster {
     /// A single master leads when this returns.
     pub fn start(settings: &Settings, setup: Setup, sockets: Sockets) -> Result<Self, StartError> {
-        let (runtime, upkeep) = (thread("raft")?, thread("master")?);
-        let master = match runtime.block_on(Master::start(settings, setup)) {
-            Ok(master) => master,
-            Err(error) => {
-                // A directory may be hung.
-                runtime.shutdown_background();
-                return Err(error.into());
-            }
-        };
-        let task = upkeep.spawn(master.clone().run());
+        let (runtime, upkeep) = (
+            Background::start("raft", 1)?,
+            Background::start("master", 1)?,
+        );
+        let master = runtime.handle().block_on(Master::start(settings, setup))?;
+        let task = upkeep.handle().spawn(master.clone().run());
         if sockets.raft.is_none() {
             let leads = async { tokio::time::timeout(LEAD_PATIENCE, master.leads()).await };
-            let _ = runtime.block_on(leads);
+            let _ = runtime.handle().block_on(leads);
         }
         let internal = sockets.internal.map(|socket| master.serve_internal(socket));
         let servers = [master.serve(sockets.public)].into_iter().chain(internal);
@@ -138,20 +134,11 @@ impl RunningMaster {
     /// Hands the lead over first, so that the calls under way are sent on to the successor.
     pub fn stop(self) {
         let group = self.master.group();
-        self.runtime.block_on(group.resign());
+        self.runtime.handle().block_on(group.resign());
         super::stop_all(self.servers);
         self.task.abort();
         drop(self.raft_server);
-        self.runtime.block_on(group.stop());
-        self.upkeep.shutdown_background();
-        self.runtime.shutdown_background();
+        self.runtime.handle().block_on(group.stop());
+        self.upkeep.stop();
     }
-}
-
-fn thread(name: &str) -> io::Result<Runtime> {
-    (Builder::new_multi_thread()
-        .worker_threads(1)
-        .thread_name(name))
-    .enable_all()
-    .build()
 }

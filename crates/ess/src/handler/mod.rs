@@ -12,13 +12,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use croupier_base::activity::Activity;
+use croupier_base::host::Background;
 use croupier_base::metrics::Metric;
 use croupier_base::settings::{Declaration, Settings};
 use croupier_disk::{DiskStatus, Disks};
 use croupier_state::Store;
 
 pub use self::applications::{Application, Removal};
-use crate::background::Background;
 use crate::blocks::Indexes;
 use crate::budget::{Budget, Descriptors, memory_limit};
 use crate::lifecycle::{self, Watchers};
@@ -146,7 +146,7 @@ impl Handler {
         let budget = Budget::new(settings, &descriptors, disk_count, has_ciphers)?;
         let counters = metrics.connections.clone();
         let server_options = settings::server_options(settings, &budget, &descriptors, counters)?;
-        let background = Background::start("upkeep")?;
+        let background = Background::start("upkeep", 1)?;
         let deletions = Deletions::recover(&disks, store.clone(), &budget.tables, &background);
         let registry = Arc::new(Registry::recover(
             disks.clone(),

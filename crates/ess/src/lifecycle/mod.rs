@@ -18,6 +18,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use croupier_base::host::Background;
 use croupier_base::metrics::{Counter, Metric};
 
 use self::directories::DirectoryWatcher;
@@ -27,7 +28,6 @@ use self::masters::MasterWatcher;
 pub use self::options::{CLEANUP_INTERVAL, Options, declarations};
 use self::workers::WorkerWatcher;
 use crate::Error;
-use crate::background::Background;
 use crate::registry::Registry;
 
 /// What the watchers ask of the service.
@@ -117,9 +117,9 @@ impl Watchers {
         registry: Arc<Registry>,
     ) -> io::Result<Self> {
         let (counters, interval) = (&Counters::default(), options.interval);
-        let background = (!interval.is_zero()).then(|| Background::start("cleanup"));
+        let background = (!interval.is_zero()).then(|| Background::start("cleanup", 1));
         let background = background.transpose()?;
-        if let Some(Background { runtime, .. }) = &background {
+        if let Some(runtime) = background.as_ref().map(Background::handle) {
             runtime.spawn(processes::find(registry.clone()));
             runtime.spawn(processes::find_recovered(registry.clone()));
             runtime.spawn(watch(

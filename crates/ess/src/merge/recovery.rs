@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use croupier_base::host::Background;
 use croupier_state::Batch;
 use roaring::RoaringBitmap;
 
 use super::record::{self, Reached, Record};
 use super::{Merges, Offer, Shared, attempt};
-use crate::background::Background;
 use crate::protocol::Names;
 use crate::registry::HashedDirs;
 
@@ -77,7 +77,7 @@ impl Merges {
             attempt.sweep();
             if let Some(merges) = in_doubt.remove(app_id) {
                 attempt.is_in_doubt.store(true, SeqCst);
-                background.runtime.spawn(attempt.clone().verify(merges));
+                background.handle().spawn(attempt.clone().verify(merges));
             }
         }
         Self {

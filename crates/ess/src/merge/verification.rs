@@ -16,7 +16,7 @@ use roaring::RoaringBitmap;
 use super::attempt::Attempt;
 use super::record::Reached;
 use crate::Error;
-use crate::background::Backoff;
+use crate::backoff::Backoff;
 use crate::blocks::MergedFiles;
 use crate::protocol::BlockId;
 

@@ -12,13 +12,14 @@ use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, BufMut};
 use croupier_base::budget::{Account, Lease, Pool};
+use croupier_base::host::Background;
 use croupier_disk::{Deletion, Dir, Disks, Tenant};
 use croupier_state::{Batch, Store};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use crate::background::{Background, Backoff};
+use crate::backoff::Backoff;
 use crate::blocks::MergedFiles;
 
 const PREFIX: &[u8] = b"deletion/";
@@ -76,7 +77,7 @@ impl Deletions {
         let deletions = Arc::new(Self {
             store,
             tables: tables.account(),
-            runtime: background.runtime.clone(),
+            runtime: background.handle().clone(),
             jobs: Mutex::default(),
         });
         deletions

@@ -53,7 +53,7 @@ impl Service {
         } else {
             let (registry, tenant) = (self.registry.clone(), Tenant::named(app_id));
             let asked = run_has_ended(registry, tenant, previous.clone(), share_worker(old, new));
-            (self.background.runtime.spawn(asked).await).map_err(Error::busy)?
+            (self.background.handle().spawn(asked).await).map_err(Error::busy)?
         };
         if !may_replace {
             return Err(Error::BadArgument(format!(
@@ -75,7 +75,7 @@ impl Service {
         let processes = executors.filter_map(|(_, executor)| Some(*executor.life().process?));
         let run = Vec::from_iter(processes.filter(|other| other.driver == earlier.driver));
         let ids = (ids.0.to_owned(), ids.1.to_owned());
-        let asked = self.background.runtime.spawn_blocking(move || Sighting {
+        let asked = self.background.handle().spawn_blocking(move || Sighting {
             has_ended: earlier.id.is_running() == Some(false),
             run_goes_on: run.iter().any(|one| one.id.is_running() == Some(true)),
             has_same_driver: (Claimant::all().into_iter())
