@@ -16,9 +16,8 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
 use crate::daemon::Daemon;
-use crate::health::{Health, Status};
+use crate::health::{Health, Readiness, Status};
 use crate::metrics::{celeborn, json, prometheus};
-use crate::readiness::Readiness;
 use crate::status;
 
 const MAX_CONNECTIONS: usize = 32;

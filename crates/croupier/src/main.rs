@@ -14,7 +14,6 @@ mod listeners;
 mod logging;
 mod manuals;
 mod metrics;
-mod readiness;
 #[cfg(test)]
 mod reference;
 mod remote;

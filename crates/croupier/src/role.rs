@@ -8,7 +8,8 @@ use croupier_celeborn::master::Master;
 use croupier_ess::{DiskStatus, Error, Handler};
 
 use crate::control::protocol::drain_request::Action;
-use crate::control::protocol::{Application, DrainResponse};
+use crate::control::protocol::{Application, DrainResponse, Shuffle};
+use crate::health::Problem;
 use crate::metrics::celeborn;
 use crate::yarn::resource_manager;
 
@@ -31,6 +32,11 @@ pub trait Role: Send + Sync {
 
     fn activity(&self) -> Activity;
 
+    /// What is wrong, apart from its disks and its state directories.
+    fn problems(&self) -> Vec<Problem> {
+        Vec::new()
+    }
+
     /// Why clients do not use it yet, apart from its health.
     fn obstacle(&self) -> Option<String> {
         None
@@ -47,6 +53,11 @@ pub trait Role: Send + Sync {
     /// Says which applications still need this node, in any order.
     fn drain(&self, _action: Action) -> Pending<'_, DrainResponse> {
         Box::pin(async { Err(lacks(self.name(), "drain")) })
+    }
+
+    /// Those that have slots or files on this node, in any order. `None` unless it is a worker.
+    fn shuffles(&self) -> Option<Vec<Shuffle>> {
+        None
     }
 
     /// The one in this process.

@@ -37,6 +37,10 @@ pub struct DiskStatus {
     pub health: DiskHealth,
     /// Jobs that wait for one of its threads.
     pub queued: usize,
+    /// What is taken of its file system, by anyone. `None` if it has not answered yet.
+    pub used_bytes: Option<u64>,
+    /// What can still be written there.
+    pub free_bytes: Option<u64>,
 }
 
 /// The disks under a set of roots. Dropping it stops their threads, without waiting for them.
@@ -151,7 +155,15 @@ impl Disks {
             .map(|root| root.configured.clone())
             .collect()
         };
+        let space = |disk: &Disk| {
+            let on_it = self.roots.iter().filter(|root| root.disk == *disk);
+            on_it
+                .filter(|root| !root.has_failed())
+                .find_map(|root| root.space())
+        };
         let status = |disk: &Disk| DiskStatus {
+            used_bytes: space(disk).map(|space| space.total.saturating_sub(space.free)),
+            free_bytes: space(disk).map(|space| space.free),
             name: disk.name().to_owned(),
             roots: roots(disk, |_| true),
             failed_roots: roots(disk, Root::has_failed),

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use croupier_sys::Opener;
 use parking_lot::RwLock;
 
-use crate::{Disk, DiskHealth, Io, Op};
+use crate::{Disk, DiskHealth, Io, Op, Space};
 
 /// The reasons why a root has failed, as bits.
 const UNREACHABLE: u8 = 1;
@@ -22,6 +22,7 @@ pub(crate) struct Mount {
     path: PathBuf,
     pub(crate) device: u64,
     mark: MountMark,
+    space: Option<Space>,
 }
 
 /// Differs when another file system or directory is at a root's path.
@@ -53,6 +54,7 @@ impl Mount {
         let by_number = mark(croupier_sys::filesystem_id(&directory)?);
         let lasting = croupier_sys::xfs_id(&directory).map_or(by_number, mark);
         Ok(Self {
+            space: Space::of(&path).ok(),
             path,
             device: metadata.dev(),
             mark: MountMark { lasting, by_number },
@@ -102,6 +104,11 @@ impl Root {
         }
         self.set_failure(UNREACHABLE, found.is_err());
         found
+    }
+
+    /// As last seen.
+    pub(crate) fn space(&self) -> Option<Space> {
+        self.mount.read().as_ref()?.space
     }
 
     pub(crate) fn has_failed(&self) -> bool {

@@ -15,9 +15,13 @@ pub const CONTROL_KEY: &str = "control.key";
 ///
 /// The error names the file. The caller must be the daemon's user or in the key's group.
 pub fn read_control_key(directory: &Path) -> io::Result<[u8; 32]> {
-    let path = directory.join(CONTROL_KEY);
+    read_key_file(&directory.join(CONTROL_KEY))
+}
+
+/// The same, from a copy of its file.
+pub fn read_key_file(path: &Path) -> io::Result<[u8; 32]> {
     let read = || {
-        let bytes = Zeroizing::new(std::fs::read(&path)?);
+        let bytes = Zeroizing::new(std::fs::read(path)?);
         <[u8; 32]>::try_from(&bytes[..])
             .map_err(|_| io::Error::new(ErrorKind::InvalidData, "it is not 32 bytes long"))
     };

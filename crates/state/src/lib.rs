@@ -27,7 +27,7 @@ mod waiters;
 
 pub use commit::{Batch, Commit, CommitError};
 pub use inspection::{Inspection, unmounted_disk};
-pub use keys::read_control_key;
+pub use keys::{read_control_key, read_key_file};
 pub use shared::{Condition, CopyStatus};
 pub use start::{OpenError, Options};
 pub use storage::local::keep_room;

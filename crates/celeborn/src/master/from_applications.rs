@@ -58,11 +58,19 @@ impl Tenure {
             }
             pb::CheckQuota::TYPE => {
                 let user = message.parse::<pb::CheckQuota>()?.user.unwrap_or_default();
-                quota::verdict(self.objection(&user, named).await).to_bare()
+                let objection = self.objection(&user, named).await;
+                if let Some(reason) = &objection {
+                    (self.metrics.refusals).note_failure("quota or tags", &named.lock(), reason);
+                }
+                quota::verdict(objection).to_bare()
             }
             pb::CheckWorkersAvailable::TYPE => {
                 let (user, needs) = self.latest_needs(named);
                 let available = self.has_workers(user.as_ref(), &needs).await;
+                if !available {
+                    let reason = "too few workers are available, so Spark keeps its next shuffle";
+                    (self.metrics.refusals).note_failure("no workers", &named.lock(), reason);
+                }
                 pb::CheckWorkersAvailableResponse { available }.to_bare()
             }
             pb::HeartbeatFromApplication::TYPE => {
@@ -214,7 +222,9 @@ impl Tenure {
             }
         };
         Ok(reply.unwrap_or_else(|status| {
-            warn!("too few workers are available for shuffle {key}");
+            let reason = format!("too few workers are available for shuffle {key}");
+            warn!("{reason}");
+            (self.metrics.refusals).note_failure("no slots", &key.app_id, &reason);
             self.metrics.note_failed_offer(status);
             let reply = pb::RequestSlotsResponse {
                 status: status.into(),

@@ -27,15 +27,20 @@ impl Tenure {
             }
             pb::EndApplication::TYPE => {
                 let pb::EndApplication { app_id } = message.parse()?;
-                let was_running = self.apply(|Cluster { applications, .. }, now| {
-                    let is_live = applications.live().any(|(id, _)| *id == app_id);
-                    is_live && applications.end(&app_id, now).is_ok()
+                let reply = self.apply(|Cluster { applications, .. }, now| {
+                    let live = applications.live().find(|(id, _)| **id == app_id);
+                    let may_return = live.map(|(_, one)| !one.has_hung_up);
+                    pb::EndApplicationResponse {
+                        was_running: may_return.is_some() && applications.end(&app_id, now).is_ok(),
+                        may_return: may_return.unwrap_or(false),
+                    }
                 });
-                pb::EndApplicationResponse { was_running }.to_bare()
+                reply.to_bare()
             }
             pb::DynamicConfigRequest::TYPE | pb::ChangeSettings::TYPE | pb::ChangeTag::TYPE => {
                 return self.answer_dynamic(&message);
             }
+            pb::CensusRequest::TYPE => self.census().to_bare(),
             pb::OverviewRequest::TYPE => self.overview().to_bare(),
             pb::ListWorkers::TYPE => self.list_workers(message.parse()?)?.to_bare(),
             pb::ListApplications::TYPE => self.list_applications(message.parse()?).to_bare(),

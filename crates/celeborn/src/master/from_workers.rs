@@ -15,9 +15,15 @@ impl Tenure {
                 let id = request.worker()?;
                 let outcome = self.apply(|cluster, now| {
                     cluster.drivers.note_registration(&id);
-                    cluster.workers.register(id, request, now)
+                    cluster.workers.register(id.clone(), request, now)
                 });
                 let refusal = outcome.err();
+                if let Some(why) = &refusal {
+                    let message = format!("{id}: {why}");
+                    self.metrics
+                        .refusals
+                        .note_failure("worker refused", "", &message);
+                }
                 self.worker_arrived.notify_waiters();
                 let reply = pb::RegisterWorkerResponse {
                     success: refusal.is_none(),

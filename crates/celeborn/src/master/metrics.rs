@@ -1,5 +1,6 @@
 //! What a master counts, under Celeborn's names.
 
+use croupier_base::activity::Activity;
 use croupier_base::metrics::{Counter, Metric, Timer};
 use croupier_raft::Figures;
 
@@ -25,6 +26,7 @@ const OF_USER: [(&str, &str); 2] = [
 
 pub(super) struct Metrics {
     pub offer_time: Timer,
+    pub refusals: Activity,
     pub public: EndpointMetrics,
     pub internal: EndpointMetrics,
     pub raft: EndpointMetrics,
@@ -40,6 +42,7 @@ impl Default for Metrics {
     fn default() -> Self {
         Self {
             offer_time: Timer::default(),
+            refusals: Activity::default(),
             public: EndpointMetrics::new(control::MASTER),
             internal: EndpointMetrics::new(control::MASTER_INTERNAL),
             raft: EndpointMetrics::new(transport::ENDPOINT),

@@ -3,6 +3,7 @@
 //! Masters form a group, of one or of several. Its leader serves, and the others point to it.
 
 mod applications;
+mod census;
 mod drivers;
 mod dynamic;
 mod from_applications;
@@ -35,11 +36,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use croupier_auth::AuthError;
+use croupier_base::activity::Activity;
 use croupier_base::metrics::Metric;
 use croupier_base::settings::{Declaration, SettingError, Settings};
 use croupier_net::{Listener, Options, Server};
 use croupier_raft::{CallError, Group, LogDirectory};
 use croupier_state::Store;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -104,6 +107,7 @@ struct Shared {
     /// Present while this master leads.
     tenure: watch::Sender<Option<Arc<Tenure>>>,
     metrics: Arc<Metrics>,
+    leader_s_census: Mutex<Option<pb::Census>>,
 }
 
 impl Master {
@@ -113,7 +117,9 @@ impl Master {
             store, security, ..
         } = setup;
         let config = Config::new(settings, &security)?;
-        let (options, raft_options) = ports::options(settings)?;
+        let (mut options, raft_options) = ports::options(settings)?;
+        let metrics = Metrics::default();
+        options.counters.activity = metrics.refusals.clone();
         let keyring = Keyring::open(store.clone(), security.cluster_secret()).await?;
         let imported = migration::read(&store, &keyring.kept());
         let migrates = !imported.is_empty();
@@ -139,12 +145,13 @@ impl Master {
         Ok(Self(Arc::new(Shared {
             config: config.into(),
             security,
+            metrics: metrics.into(),
             options,
             raft_options,
             group,
             keyring,
             tenure: watch::Sender::new(None),
-            metrics: Arc::default(),
+            leader_s_census: Mutex::default(),
         })))
     }
 
@@ -195,6 +202,11 @@ impl Master {
         &self.0.group
     }
 
+    /// What it has refused, and why connections to it have failed.
+    pub fn activity(&self) -> &Activity {
+        &self.0.metrics.refusals
+    }
+
     /// Its metrics.
     pub fn metrics(&self) -> Vec<Metric> {
         metrics::list(&self.0)
@@ -210,12 +222,13 @@ impl Master {
         self.0.ask_leader(&pb::OverviewRequest {}).await
     }
 
-    /// Ends an application, so that workers delete its data. Returns whether it was running.
-    pub async fn end_application(&self, app_id: &str) -> Result<bool, CallError> {
+    /// Ends an application, so that workers delete its data.
+    pub async fn end_application(
+        &self,
+        app_id: &str,
+    ) -> Result<pb::EndApplicationResponse, CallError> {
         let app_id = app_id.to_owned();
-        let reply: pb::EndApplicationResponse =
-            self.0.ask_leader(&pb::EndApplication { app_id }).await?;
-        Ok(reply.was_running)
+        self.0.ask_leader(&pb::EndApplication { app_id }).await
     }
 }
 

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Shared;
+use super::routing::NO_LEADER;
 use super::tenure::Tenure;
 use super::transport::MAX_MESSAGE_BYTES;
 use crate::protocol::{Bare, Typed, pb};
@@ -89,8 +90,10 @@ impl Shared {
         if let Some((app_id, tenure)) = caller.app_id().zip(self.tenure()) {
             tenure.apply(|cluster, _| cluster.applications.note_connection(app_id, &caller));
         }
-        let answer =
-            |message, sender| self.answer_application(caller.sent_by(sender), &named, message);
+        let answer = async |message, sender| {
+            let answer = self.answer_application(caller.sent_by(sender), &named, message);
+            (answer.await).inspect_err(|rejection| self.note_rejection(&named.lock(), rejection))
+        };
         let outcome = rpc::serve(
             link,
             &self.options,
@@ -141,11 +144,22 @@ impl Shared {
         reply
     }
 
+    /// To point to the leader is no refusal.
+    fn note_rejection(&self, app_id: &str, Rejection(exception): &Rejection) {
+        let cause = match &exception.leader {
+            None => "request refused",
+            Some(leader) if leader.peer == NO_LEADER => "no leader",
+            Some(_) => return,
+        };
+        (self.metrics.refusals).note_failure(cause, app_id, &exception.message);
+    }
+
     async fn serve_worker(&self, link: &mut Link) -> Result<(), Closed> {
         let caller = &self.security.admit_peer(link, Module::Rpc).await?;
         let answer = |message: Bare<'static>, _| async move {
             let work = async |tenure: Arc<Tenure>| tenure.answer_worker(caller, &message);
-            self.as_leader(work).await?
+            (self.as_leader(work).await?)
+                .inspect_err(|rejection| self.note_rejection("", rejection))
         };
         rpc::serve(
             link,

@@ -21,7 +21,7 @@ const HOLD: Duration = Duration::from_secs(3);
 const HANDSHAKE_HOLD: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// What makes a stock client try its next endpoint.
-const NO_LEADER: &str = "leader is not present";
+pub(super) const NO_LEADER: &str = "leader is not present";
 
 /// This master cannot answer, and names the one that can, if it knows of any.
 pub(super) struct NotLeader(Option<Leader>);

@@ -51,6 +51,10 @@ impl<'a> Heartbeat<'a> {
             changes.mark_unchanged();
             let was_near_a_limit = shared.data.is_near_a_limit();
             let outcome = self.beat().await;
+            match &outcome {
+                Ok(()) => shared.absence.lock().was_in_touch = true,
+                Err(error) => shared.absence.lock().cause = Some(error.to_string()),
+            }
             let was_in_touch = shared.in_touch.send_replace(Some(outcome.is_ok()));
             match outcome {
                 Ok(()) => {

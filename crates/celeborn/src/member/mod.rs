@@ -39,7 +39,7 @@ use self::life::Life;
 use self::masters::Masters;
 use self::metrics::Metrics;
 pub use self::ports::Listeners;
-use self::readiness::Readiness;
+use self::readiness::{Absence, Readiness};
 use self::runs::Runs;
 use self::secrets::SecretCache;
 use self::settings::Config;
@@ -87,6 +87,7 @@ struct Shared {
     masters: tokio::sync::Mutex<Masters>,
     data: DataPlane,
     life: watch::Sender<Life>,
+    absence: Mutex<Absence>,
     /// Whether the last heartbeat was answered; `None` until the first has ended.
     in_touch: watch::Sender<Option<bool>>,
     readiness: Mutex<Readiness>,
@@ -163,6 +164,7 @@ impl Member {
             security,
             data,
             life: watch::Sender::new(Life::new(state)),
+            absence: Mutex::default(),
             in_touch: watch::Sender::new(None),
             readiness: Readiness::Unknown.into(),
             metrics: Metrics::default(),
@@ -215,13 +217,17 @@ impl Member {
         *self.0.in_touch.borrow() == Some(true)
     }
 
+    /// Why it is not in touch, if it is not.
+    pub fn absence(&self) -> Option<String> {
+        (!self.is_in_touch()).then(|| self.0.absence.lock().to_string())
+    }
+
     /// What keeps another worker from going: `None` once every driver uses this one.
     pub fn obstacle(&self) -> Option<String> {
         match self.standing() {
-            Standing::Available if self.is_in_touch() => {
-                self.0.readiness.lock().obstacle(Instant::now())
+            Standing::Available => {
+                (self.absence()).or_else(|| self.0.readiness.lock().obstacle(Instant::now()))
             }
-            Standing::Available => Some("no master answers".to_owned()),
             standing => Some(format!("it is {}", standing.name())),
         }
     }

@@ -1,5 +1,7 @@
 //! Whether every driver uses this worker, as far as its master has said.
 
+use std::fmt;
+
 use tokio::time::Instant;
 
 use crate::master::DRIVERS_MEMORY;
@@ -37,6 +39,23 @@ impl Readiness {
                 )
             }),
         }
+    }
+}
+
+/// What is known of why no master answers.
+#[derive(Default)]
+pub(super) struct Absence {
+    pub was_in_touch: bool,
+    pub cause: Option<String>,
+}
+
+impl fmt::Display for Absence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.was_in_touch {
+            true => "no master answers any more",
+            false => "no master answers, and none has since it started",
+        })?;
+        (self.cause.iter()).try_for_each(|cause| write!(f, ": {cause}"))
     }
 }
 

@@ -53,6 +53,8 @@ typed! {
     EndApplicationResponse = 1112,
     OverviewRequest = 1113,
     Overview = 1114,
+    CensusRequest = 1190,
+    Census = 1191,
     ListWorkers = 1150,
     WorkerList = 1151,
     ListApplications = 1152,

@@ -201,9 +201,9 @@ impl DataPlane {
             .collect()
     }
 
-    /// The condition of the devices beneath them.
+    /// The condition of the devices beneath them. Only what it may still use counts as free.
     pub fn disk_statuses(&self) -> Vec<croupier_disk::DiskStatus> {
-        self.0.parts.volumes.disks.status()
+        report::disk_statuses(&self.0.parts.volumes)
     }
 
     /// The shuffles that have slots or files here.

@@ -35,6 +35,15 @@ pub(super) fn disk_info(volumes: &Volumes, volume: &Arc<Volume>) -> pb::DiskInfo
     }
 }
 
+pub(super) fn disk_statuses(volumes: &Volumes) -> Vec<croupier_disk::DiskStatus> {
+    let mut statuses = volumes.disks.status();
+    for (status, disk) in statuses.iter_mut().zip(volumes.disks.all()) {
+        let on_it = volumes.all.iter().filter(|volume| volume.disk() == disk);
+        status.free_bytes = Some(on_it.map(|volume| volume.share().0).sum());
+    }
+    statuses
+}
+
 pub(super) fn metrics(parts: &Arc<Parts>) -> Vec<Metric> {
     let gauge = |name, help, read: fn(&Parts) -> f64| {
         let parts = Arc::downgrade(parts);

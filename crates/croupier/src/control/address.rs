@@ -74,6 +74,10 @@ fn ensure(store: &Store, index: usize, address: SocketAddr, was_failing: bool) -
     }
     let outcome = write(&copy.directory, address)
         .or_else(|error| overwrite(&copy.directory, address).map_err(|_| error));
+    if outcome.is_err() && read(&copy.directory).is_ok_and(|written| written != address) {
+        // Or callers would dial the last process's port, which anyone may have by now.
+        let _ = fs::remove_file(copy.directory.join(FILE));
+    }
     if let (Err(error), false) = (&outcome, was_failing) {
         warn!(
             "cannot write {}: {error}",

@@ -81,22 +81,37 @@ pub fn connect(directories: &[PathBuf]) -> Result<Found, Unreachable> {
     Err(Unreachable(reasons))
 }
 
+/// Asks a daemon on any machine.
+pub fn connect_remote(address: &str, key_file: &Path) -> Result<Found, Unreachable> {
+    let key = croupier_state::read_key_file(key_file);
+    let found = key.and_then(|key| {
+        greet(address, &key).map_err(|problem| io::Error::other(format!("{address}: {problem}")))
+    });
+    found.map_err(|error| Unreachable(vec![error.to_string()]))
+}
+
 fn connect_through(directory: &Path) -> io::Result<Found> {
-    let key = ControlKey::new(&croupier_state::read_control_key(directory)?);
+    let key = croupier_state::read_control_key(directory)?;
     let address = address::read(directory)?;
-    let credentials = Credentials::token(key.token("command line"), &[Protection::Privacy]);
+    greet(&address.to_string(), &key).map_err(|problem| {
+        let file = directory.join(address::FILE);
+        io::Error::other(format!("{address}, named in {}: {problem}", file.display()))
+    })
+}
+
+fn greet(address: &str, key: &[u8; 32]) -> io::Result<Found> {
+    let token = ControlKey::new(key).token("command line");
+    let credentials = Credentials::token(token, &[Protection::Privacy]);
     let client = BlockingClient::new(Client::new())?;
     let control: ControlProxy<_> = client.proxy(Target::new(address, credentials).idempotent());
     let status = control.get_status(StatusRequest {}).map_err(|error| {
-        let file = directory.join(address::FILE);
-        let problem = match error {
+        io::Error::other(match error {
             hadoop_rpc::Error::Connect { cause, .. } => cause.to_string(),
             hadoop_rpc::Error::Remote(refusal) if refusal.class.ends_with(".SaslException") => {
                 "the daemon there has another control key".to_owned()
             }
             other => other.to_string(),
-        };
-        io::Error::other(format!("{address}, named in {}: {problem}", file.display()))
+        })
     })?;
     Ok(Found { control, status })
 }

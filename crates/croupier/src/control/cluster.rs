@@ -1,9 +1,11 @@
 //! What masters answer, in the terms of the control protocol.
 
+use croupier_celeborn::protocol::ShuffleKey;
 use croupier_celeborn::protocol::pb::{ApplicationOverview, WorkerOverview};
+use croupier_celeborn::worker::ShuffleStatus;
 use croupier_raft::MemberStatus;
 
-use super::protocol::{Application, Master, Worker};
+use super::protocol::{Application, Master, Shuffle, Worker};
 
 impl From<ApplicationOverview> for Application {
     fn from(application: ApplicationOverview) -> Self {
@@ -39,6 +41,26 @@ impl From<MemberStatus> for Master {
             address: profile.address,
             raft_address: profile.raft_address,
             lag: member.lag,
+        }
+    }
+}
+
+impl From<ShuffleKey> for Shuffle {
+    fn from(key: ShuffleKey) -> Self {
+        Self {
+            app_id: key.app_id,
+            shuffle_id: key.shuffle_id,
+            ..Self::default()
+        }
+    }
+}
+
+impl From<ShuffleStatus> for Shuffle {
+    fn from(status: ShuffleStatus) -> Self {
+        Self {
+            bytes: Some(status.bytes),
+            files: Some(status.files),
+            ..status.key.into()
         }
     }
 }

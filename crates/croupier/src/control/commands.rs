@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -13,16 +14,17 @@ use super::protocol::drain_request::Action;
 use super::protocol::{
     AddMasterRequest, ApplicationStoppedRequest, DescribeApplicationRequest, DrainRequest,
     DrainResponse, HandOverRequest, ListApplicationsRequest, ListMastersRequest,
-    ListWorkersRequest, LogLevelRequest, ReloadRequest, RemoveMasterRequest,
+    ListShufflesRequest, LogLevelRequest, ReloadRequest, RemoveMasterRequest,
 };
 use super::report;
+use super::workers::{self, WorkerAction};
 use crate::logging::one_line;
 
 /// 1 is a failure, and 2 a mistake on the command line.
 const EXIT_NOT_YET: u8 = 3;
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-type Outcome<T> = Result<T, Box<dyn Error>>;
+pub(super) type Outcome<T> = Result<T, Box<dyn Error>>;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -35,10 +37,14 @@ pub enum Command {
         #[command(flatten)]
         options: Options,
     },
-    /// Tell whether this node is safe to remove (exit code 0) or still held (3)
+    /// Stop a worker taking new data, and tell whether this node is safe to remove (exit code 0)
+    /// or still held (3)
     ///
-    /// A worker also stops taking new data, until `drain --cancel`.
+    /// The worker takes none until `drain --cancel`. `serve` only tells.
     Drain {
+        /// Only tell, and change nothing
+        #[arg(long, conflicts_with = "cancel")]
+        ask: bool,
         /// Let a worker take new data again
         #[arg(long, conflicts_with = "wait")]
         cancel: bool,
@@ -57,8 +63,15 @@ pub enum Command {
         #[command(flatten)]
         options: Options,
     },
-    /// List the workers that a master knows
-    Workers(Options),
+    /// List the workers that a master knows, or drain, exclude or forget some
+    Workers {
+        #[command(subcommand)]
+        action: Option<WorkerAction>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// List the shuffles of a master's cluster, or those on a worker
+    Shuffles(Options),
     /// List the masters with their roles and lag, or change them
     Masters {
         #[command(subcommand)]
@@ -121,7 +134,7 @@ pub struct Patience {
 
 impl Patience {
     /// Asks again until an answer has no obstacle or time is up, and returns the last one.
-    fn wait_out<T>(
+    pub(super) fn wait_out<T>(
         &self,
         mut answer: Outcome<T>,
         ask_again: impl Fn() -> Outcome<T>,
@@ -151,17 +164,35 @@ impl Patience {
 pub struct Options {
     #[command(flatten)]
     location: Location,
+    /// Ask the daemon at this control port, not the one of the state directory
+    #[arg(
+        long,
+        value_name = "HOST:PORT",
+        global = true,
+        requires = "key_file", conflicts_with_all = ["state_dir", "hadoop_conf_dir"]
+    )]
+    remote: Option<String>,
+    /// For --remote: a copy of control.key from that daemon's state directory
+    #[arg(long, value_name = "FILE", global = true, requires = "remote")]
+    key_file: Option<PathBuf>,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
 }
 
 impl Options {
-    fn connect(&self) -> Outcome<Found> {
-        Ok(client::connect(&self.location.directories()?)?)
+    pub(super) fn connect(&self) -> Outcome<Found> {
+        Ok(match (&self.remote, &self.key_file) {
+            (Some(address), Some(key_file)) => client::connect_remote(address, key_file)?,
+            _ => client::connect(&self.location.directories()?)?,
+        })
     }
 
-    fn print<T: Serialize>(&self, answer: &T, text: impl Fn(&T) -> String) -> Outcome<ExitCode> {
+    pub(super) fn print<T: Serialize>(
+        &self,
+        answer: &T,
+        text: impl Fn(&T) -> String,
+    ) -> Outcome<ExitCode> {
         let output = if self.json {
             serde_json::to_string_pretty(answer)?
         } else {
@@ -188,16 +219,24 @@ pub fn run(command: Command) -> Outcome<ExitCode> {
             options.print(&answer, |_| "The worker takes new data again.".to_owned())
         }
         Command::Drain {
-            patience, options, ..
-        } => drain(&patience, &options),
+            ask,
+            patience,
+            options,
+            ..
+        } => drain(
+            if ask { Action::Ask } else { Action::Begin },
+            &patience,
+            &options,
+        ),
         Command::Ready { patience, options } => ready(&patience, &options),
-        Command::Workers(options) => {
+        Command::Workers { action, options } => workers::run(action, &options),
+        Command::Shuffles(options) => {
             let answer = options
                 .connect()?
                 .control
-                .list_workers(ListWorkersRequest {});
+                .list_shuffles(ListShufflesRequest {});
             options.print(&answer.map_err(explain)?, |list| {
-                report::workers(&list.workers)
+                report::shuffles(&list.shuffles)
             })
         }
         Command::Masters { action, options } => masters(action, &options),
@@ -243,7 +282,9 @@ fn apps(action: Option<AppAction>, options: &Options) -> Outcome<ExitCode> {
             if !answer.known {
                 return Err(format!("the daemon knows no application {app:?}").into());
             }
-            options.print(&answer, |_| format!("Removed {}.", one_line(&app)))
+            options.print(&answer, |answer| {
+                report::removal(&status.role, &app, answer)
+            })
         }
     }
 }
@@ -280,12 +321,12 @@ fn masters(action: Option<MasterAction>, options: &Options) -> Outcome<ExitCode>
     options.print(&done.map_err(explain)?, |_| one_line(&text))
 }
 
-fn drain(patience: &Patience, options: &Options) -> Outcome<ExitCode> {
+fn drain(action: Action, patience: &Patience, options: &Options) -> Outcome<ExitCode> {
     let Found { control, status } = options.connect()?;
-    let begin = DrainRequest {
-        action: Action::Begin.into(),
+    let request = DrainRequest {
+        action: action.into(),
     };
-    let first = control.drain(begin).map_err(explain)?;
+    let first = control.drain(request).map_err(explain)?;
     let holders = |answer: &DrainResponse| {
         (!answer.safe_to_remove).then(|| match &answer.holders[..] {
             [last] => format!("waiting for {}", last.app_id),
@@ -293,7 +334,7 @@ fn drain(patience: &Patience, options: &Options) -> Outcome<ExitCode> {
         })
     };
     // Finding the daemon anew each time lets the wait outlast a restart.
-    let answer = patience.wait_out(Ok(first), || ask_to_drain(Action::Begin, options), holders)?;
+    let answer = patience.wait_out(Ok(first), || ask_to_drain(action, options), holders)?;
     options.print(&answer, |answer| report::drain(&status.role, answer))?;
     Ok(verdict(answer.safe_to_remove))
 }
@@ -308,7 +349,7 @@ fn ready(patience: &Patience, options: &Options) -> Outcome<ExitCode> {
     Ok(verdict(status.ready))
 }
 
-fn verdict(is_so: bool) -> ExitCode {
+pub(super) fn verdict(is_so: bool) -> ExitCode {
     if is_so { 0 } else { EXIT_NOT_YET }.into()
 }
 
@@ -320,7 +361,7 @@ fn ask_to_drain(action: Action, options: &Options) -> Outcome<DrainResponse> {
 }
 
 /// A Java class name means nothing at a terminal.
-fn explain(error: hadoop_rpc::Error) -> Box<dyn Error> {
+pub(super) fn explain(error: hadoop_rpc::Error) -> Box<dyn Error> {
     match error {
         hadoop_rpc::Error::Remote(exception) => exception.message.into(),
         other => other.into(),

@@ -12,12 +12,11 @@ use hadoop_rpc::{Context, RemoteException};
 use tracing::{debug, info, warn};
 
 use super::key::ControlKey;
-use super::metrics;
 use super::protocol::drain_request::Action;
 use super::protocol::*;
+use super::{metrics, worker_changes};
 use crate::daemon::Daemon;
-use crate::health::{Health, Status};
-use crate::readiness::Readiness;
+use crate::health::{Health, Readiness};
 use crate::{logging, role};
 
 type Outcome<T> = Result<T, RemoteException>;
@@ -93,9 +92,10 @@ impl Control for Methods {
     ) -> Outcome<ApplicationStoppedResponse> {
         let app_id = required(&request.app_id)?;
         let role = &self.daemon.role;
-        let known = match role.master() {
+        let (known, may_return) = match role.master() {
             Some(master) if request.delete_files => {
-                master.end_application(app_id).await.map_err(refusal)?
+                let ended = master.end_application(app_id).await.map_err(refusal)?;
+                (ended.was_running, ended.may_return)
             }
             Some(_) => {
                 return Err(bad_argument(
@@ -103,13 +103,14 @@ impl Control for Methods {
                 ));
             }
             None => {
-                (role.remove_application(app_id, request.delete_files).await).map_err(exception)?
+                let removal = role.remove_application(app_id, request.delete_files);
+                (removal.await.map_err(exception)?, false)
             }
         };
         if known {
             info!("{} removed application {app_id}", call.caller.user);
         }
-        Ok(ApplicationStoppedResponse { known })
+        Ok(ApplicationStoppedResponse { known, may_return })
     }
 
     async fn executor_removed(
@@ -166,11 +167,11 @@ impl Control for Methods {
 
     async fn get_status(&self, _: &Context, _: StatusRequest) -> Outcome<StatusResponse> {
         let applications = self.daemon.role.applications();
-        let health = match Health::of(&self.daemon).status {
-            Status::Ok => "ok",
-            Status::Degraded => "degraded",
-            Status::Failed => "failed",
-        };
+        let health = Health::of(&self.daemon);
+        let problems = health.problems.into_iter().map(|problem| Problem {
+            state: problem.state.to_owned(),
+            reason: problem.reason,
+        });
         let Readiness { ready, obstacle } = Readiness::of(&self.daemon);
         Ok(StatusResponse {
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -182,7 +183,8 @@ impl Control for Methods {
             applications: applications.len() as u32,
             executors: applications.iter().map(|app| app.executors).sum(),
             log_level: self.daemon.log.level().to_string(),
-            health: health.to_owned(),
+            health: health.status.name().to_owned(),
+            problems: problems.collect(),
             ready,
             obstacle,
         })
@@ -240,6 +242,46 @@ impl Control for Methods {
         let mut workers = Vec::from_iter(overview.workers.into_iter().map(Worker::from));
         workers.sort_unstable_by(|left, right| left.id.cmp(&right.id));
         Ok(ListWorkersResponse { workers })
+    }
+
+    async fn change_workers(
+        &self,
+        call: &Context,
+        request: ChangeWorkersRequest,
+    ) -> Outcome<ChangeWorkersResponse> {
+        let change = request.change.try_into().map_err(bad_argument)?;
+        let ids = worker_changes::make(self.master()?, change, &request.workers).await;
+        let workers = Vec::from_iter(ids.map_err(refusal)?.iter().map(ToString::to_string));
+        info!(
+            "{} changed workers, {change:?}: {workers:?}",
+            call.caller.user
+        );
+        Ok(ChangeWorkersResponse { workers })
+    }
+
+    async fn list_shuffles(
+        &self,
+        _: &Context,
+        _: ListShufflesRequest,
+    ) -> Outcome<ListShufflesResponse> {
+        let role = &self.daemon.role;
+        let mut shuffles = match (role.shuffles(), role.master()) {
+            (Some(held), _) => held,
+            (None, Some(master)) => {
+                let keys = master.shuffles().await.map_err(refusal)?;
+                keys.into_iter().map(Into::into).collect()
+            }
+            (None, None) => {
+                return Err(exception(role::lacks(
+                    role.name(),
+                    "keep a list of shuffles",
+                )));
+            }
+        };
+        shuffles.sort_unstable_by(|left, right| {
+            (&left.app_id, left.shuffle_id).cmp(&(&right.app_id, right.shuffle_id))
+        });
+        Ok(ListShufflesResponse { shuffles })
     }
 
     async fn list_masters(

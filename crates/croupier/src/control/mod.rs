@@ -10,6 +10,8 @@ mod metrics;
 pub mod protocol;
 mod refresh;
 mod report;
+mod worker_changes;
+mod workers;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};

@@ -19,6 +19,9 @@ hadoop_rpc::protocol! {
         fn reload_settings as "reloadSettings"(request: ReloadRequest) -> ReloadResponse;
         fn drain as "drain"(request: DrainRequest) -> DrainResponse;
         fn list_workers as "listWorkers"(request: ListWorkersRequest) -> ListWorkersResponse;
+        fn change_workers as "changeWorkers"(request: ChangeWorkersRequest)
+            -> ChangeWorkersResponse;
+        fn list_shuffles as "listShuffles"(request: ListShufflesRequest) -> ListShufflesResponse;
         fn list_masters as "listMasters"(request: ListMastersRequest) -> ListMastersResponse;
         fn add_master as "addMaster"(request: AddMasterRequest) -> Done;
         fn remove_master as "removeMaster"(request: RemoveMasterRequest) -> Done;

@@ -3,8 +3,8 @@
 use comfy_table::{Table, presets};
 
 use super::protocol::{
-    Application, DescribeApplicationResponse, DrainResponse, Master, ReloadResponse,
-    StatusResponse, Worker,
+    Application, ApplicationStoppedResponse, DescribeApplicationResponse, DrainResponse, Master,
+    ReloadResponse, Shuffle, StatusResponse, Worker,
 };
 use crate::logging::one_line;
 
@@ -18,6 +18,14 @@ pub fn status(status: &StatusResponse) -> String {
         ("Version", status.version.clone()),
         ("Role", status.role.clone()),
         ("Health", status.health.clone()),
+    ];
+    facts.extend(
+        status
+            .problems
+            .iter()
+            .map(|one| ("Problem", one.reason.clone())),
+    );
+    facts.extend([
         ("Process", status.process_id.to_string()),
         (
             "Uptime",
@@ -25,7 +33,7 @@ pub fn status(status: &StatusResponse) -> String {
         ),
         ("Log level", status.log_level.clone()),
         ("Applications", status.applications.to_string()),
-    ];
+    ]);
     if status.role == NODE_LOCAL {
         facts.push(("Executors", status.executors.to_string()));
     }
@@ -97,6 +105,42 @@ pub fn workers(workers: &[Worker]) -> String {
         "HEARTBEAT",
     ];
     titled(titles, workers.iter().map(row))
+}
+
+pub fn removal(role: &str, app_id: &str, answer: &ApplicationStoppedResponse) -> String {
+    let app_id = one_line(app_id);
+    if role == NODE_LOCAL {
+        format!("Removed {app_id}. If it still runs, its next executor here registers it again.")
+    } else if answer.may_return {
+        format!(
+            "The shuffles of {app_id} have expired, but its driver has not exited. If it is alive, \
+             it will be listed again and write them anew: stop it in your cluster manager."
+        )
+    } else {
+        format!("Removed {app_id}.")
+    }
+}
+
+pub fn shuffles(shuffles: &[Shuffle]) -> String {
+    let row = |one: &Shuffle| [one.app_id.clone(), one.shuffle_id.to_string()];
+    match shuffles.first() {
+        None => "No shuffles.".to_owned(),
+        Some(Shuffle { bytes: None, .. }) => {
+            titled(["APPLICATION", "SHUFFLE"], shuffles.iter().map(row))
+        }
+        Some(_) => {
+            let rows = shuffles.iter().map(|one| {
+                let [app_id, shuffle_id] = row(one);
+                [
+                    app_id,
+                    shuffle_id,
+                    one.files().to_string(),
+                    size(one.bytes()),
+                ]
+            });
+            titled(["APPLICATION", "SHUFFLE", "FILES", "STORED"], rows)
+        }
+    }
 }
 
 pub fn masters(masters: &[Master]) -> String {

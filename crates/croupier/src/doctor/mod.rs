@@ -80,7 +80,11 @@ fn examine(plan: &Plan) -> Vec<Finding> {
         );
         match &*status.health {
             "ok" => Finding::ok("daemon", detail),
-            _ => Finding::warning("daemon", detail, "see /health and its log"),
+            _ => {
+                let reasons = status.problems.iter().map(|problem| &*problem.reason);
+                let detail = format!("{detail}. {}", Vec::from_iter(reasons).join(" "));
+                Finding::warning("daemon", detail, "see /health and its log")
+            }
         }
     }));
     findings.extend(ports::check(plan, running.as_ref()));

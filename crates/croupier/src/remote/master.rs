@@ -14,6 +14,7 @@ use super::{MasterArgs, REPLY_DEADLINE, ports};
 use crate::config;
 use crate::control::protocol::Application;
 use crate::daemon::{Daemon, Source};
+use crate::health::{Problem, problems};
 use crate::listeners::Listeners;
 use crate::logging::Log;
 use crate::metrics::celeborn;
@@ -84,9 +85,12 @@ impl Role for MasterRole {
         Vec::new()
     }
 
-    /// No shuffle data passes through a master.
     fn activity(&self) -> Activity {
-        Activity::default()
+        self.master.activity().clone()
+    }
+
+    fn problems(&self) -> Vec<Problem> {
+        problems::of_master(&self.master)
     }
 
     fn obstacle(&self) -> Option<String> {

@@ -104,7 +104,9 @@ impl RunningMaster {
         );
         let master = runtime.handle().block_on(Master::start(settings, setup))?;
         let task = upkeep.handle().spawn(master.clone().run());
-        if sockets.raft.is_none() {
+        if sockets.raft.is_some() {
+            upkeep.handle().spawn(master.clone().keep_census());
+        } else {
             let leads = async { tokio::time::timeout(LEAD_PATIENCE, master.leads()).await };
             let _ = runtime.handle().block_on(leads);
         }

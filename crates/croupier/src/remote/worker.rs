@@ -19,8 +19,9 @@ use super::running_master::{RunningMaster, Sockets};
 use super::{REPLY_DEADLINE, WorkerArgs, ports};
 use crate::config;
 use crate::control::protocol::drain_request::Action;
-use crate::control::protocol::{Application, DrainResponse};
+use crate::control::protocol::{Application, DrainResponse, Shuffle};
 use crate::daemon::{Daemon, Source};
+use crate::health::{Problem, problems};
 use crate::listeners::Listeners;
 use crate::logging::Log;
 use crate::metrics::celeborn;
@@ -162,6 +163,23 @@ impl Role for WorkerRole {
 
     fn activity(&self) -> Activity {
         self.member.data().activity().clone()
+    }
+
+    fn problems(&self) -> Vec<Problem> {
+        let mut all = problems::of_worker(&self.member);
+        all.extend(self.master.iter().flat_map(problems::of_master));
+        all
+    }
+
+    fn shuffles(&self) -> Option<Vec<Shuffle>> {
+        Some(
+            self.member
+                .data()
+                .shuffles()
+                .into_iter()
+                .map(Into::into)
+                .collect(),
+        )
     }
 
     fn obstacle(&self) -> Option<String> {

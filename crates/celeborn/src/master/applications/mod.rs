@@ -52,7 +52,7 @@ pub(super) struct Application {
     /// The one on which the driver spoke last.
     connection: ConnectionRef,
     /// The driver has closed that connection, which Celeborn's client does only as it exits.
-    has_hung_up: bool,
+    pub has_hung_up: bool,
     is_uninterruptible: bool,
     /// Why a quota has picked it. That lasts until it ends, or the quotas change.
     pub interruption: Option<String>,

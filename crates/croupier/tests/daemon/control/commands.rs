@@ -113,12 +113,15 @@ fn apps_remove_forgets_for_good_and_deletes_only_when_asked() {
         b"a"
     );
 
-    assert_eq!(text(&node, "apps remove app-a", 0), "Removed app-a.\n");
+    assert_eq!(
+        text(&node, "apps remove app-a", 0),
+        "Removed app-a. If it still runs, its next executor here registers it again.\n"
+    );
     assert!(service.connect().fetch(&kept, "shuffle_0_0_0").is_err());
     assert!(refusal(&node, "apps remove app-a").contains("knows no application"));
     assert_eq!(
         json(&node, "apps remove app-b --delete-files", 0),
-        json!({"known": true})
+        json!({"known": true, "may_return": false})
     );
     eventually("the files are deleted", || !deleted_file.exists());
     assert!(kept_file.exists());

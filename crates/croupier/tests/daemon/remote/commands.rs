@@ -88,3 +88,63 @@ fn drain_decommissions_a_worker_across_restarts_until_it_is_cancelled() {
     host.sees(&["available"]);
     write(&master, "app-1", false);
 }
+
+#[test]
+fn removing_an_application_whose_driver_is_connected_says_that_it_may_return() {
+    let (host, node) = (Node::new(), Node::new());
+    let master = host.start_master(0);
+    let _worker = node.start_worker(master.address("master"));
+    write(&master, "app-0", false);
+    let output = host.order(&["apps", "remove", "app", "--delete-files"]);
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert!(
+        text.contains("has not exited") && !text.contains("Removed"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_master_on_another_machine_drains_excludes_and_forgets_workers() {
+    let (host, node, laptop) = (Node::new(), Node::new(), Node::new());
+    let master = host.start_master(0);
+    let worker = node.start_worker(master.address("master"));
+    let shuffle = write(&master, "app-7", false);
+    let id = &shuffle.locations[0].place.worker.to_string();
+    let address = &master.address("control").to_string();
+    let ask = |arguments: &[&str], code| {
+        let mut command = laptop.croupier();
+        command
+            .args(arguments)
+            .args(["--remote", address, "--key-file", "key"]);
+        let output = command.output().unwrap();
+        assert_eq!(output.status.code(), Some(code), "{output:?}");
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    std::fs::copy(node.path("state/control.key"), laptop.path("key")).unwrap();
+    assert!(ask(&["workers"], 1).contains("another control key"));
+    std::fs::copy(host.path("state/control.key"), laptop.path("key")).unwrap();
+
+    assert_eq!(
+        ask(&["shuffles"], 0),
+        "APPLICATION  SHUFFLE\napp          7\n"
+    );
+    assert_eq!(node.order_json(&["shuffles"])["shuffles"][0]["files"], 1);
+
+    assert!(ask(&["workers", "exclude", id, "nowhere"], 1).contains("\"nowhere\" names no worker"));
+    assert!(ask(&["workers", "forget", id], 1).contains("no lost or decommissioned worker"));
+    host.sees(&["available"]);
+    assert!(ask(&["workers", "exclude", "127.0.0.1"], 0).contains(id));
+    host.sees(&["excluded"]);
+    ask(&["workers", "exclude", "--cancel", id], 0);
+    host.sees(&["available"]);
+
+    assert!(ask(&["workers", "drain", id], 3).contains("Not safe to remove"));
+    ask(&["workers", "drain", "--cancel", id], 0);
+    host.sees(&["available"]);
+    unregister(&master, &shuffle);
+    assert!(ask(&["workers", "drain", "--wait", "--timeout=60", id], 0).contains("Safe to remove"));
+    worker.stop();
+    host.sees(&["decommissioned"]);
+    ask(&["workers", "forget", id], 0);
+    host.sees(&[]);
+}

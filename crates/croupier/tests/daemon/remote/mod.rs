@@ -5,6 +5,7 @@ mod commands;
 mod faults;
 mod group;
 #[cfg(target_os = "linux")]
+mod health;
 mod large;
 mod rolling_restart;
 mod series;

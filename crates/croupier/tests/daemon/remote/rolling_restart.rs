@@ -63,6 +63,7 @@ fn a_worker_is_not_ready_while_it_is_drained_or_has_no_master() {
     assert!(host.order(&["ready"]).status.success());
     drop(master);
     eventually("the master is missed", || {
-        worker.json("/ready")["obstacle"] == "no master answers"
+        (worker.json("/ready")["obstacle"].as_str())
+            .is_some_and(|it| it.starts_with("no master answers"))
     });
 }

@@ -1,21 +1,26 @@
-//! The verdict behind `/health`, from what the disks' and the copies' threads last reported.
+//! The verdict behind `/health`, from what other threads last reported. Nothing here waits.
 
+pub mod problems;
+mod readiness;
+
+use std::cmp::Reverse;
 use std::path::PathBuf;
 
 use croupier_ess::DiskHealth;
 use croupier_state::Condition;
 use serde::Serialize;
 
+pub use self::problems::Problem;
+pub use self::readiness::Readiness;
 use crate::daemon::Daemon;
 
 #[derive(Serialize)]
 pub struct Health {
     pub status: Status,
+    /// The worst first.
+    pub problems: Vec<Problem>,
     disks: Vec<Disk>,
     state: Vec<StateCopy>,
-    /// What is wrong with the copies of a master's log.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    raft_log: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -36,6 +41,8 @@ struct Disk {
     unreadable: Vec<String>,
     condition: &'static str,
     queued: usize,
+    used_bytes: Option<u64>,
+    free_bytes: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -49,25 +56,11 @@ struct StateCopy {
 impl Health {
     pub fn of(daemon: &Daemon) -> Self {
         let (disks, copies) = (daemon.role.disks(), daemon.store.copies());
-        // A degraded disk has a directory that works and one that does not.
-        let disks_working = disks.iter().flat_map(|disk| {
-            let is_healthy = disk.health == DiskHealth::Healthy;
-            [
-                is_healthy && disk.unreadable.is_empty(),
-                is_healthy || disk.health == DiskHealth::Degraded,
-            ]
-        });
-        let copies_working = (copies.iter())
-            .map(|copy| matches!(copy.condition, Condition::Good | Condition::Rebuilding));
-        // Without a state directory changes are kept in memory, and a restart would lose them.
-        let state = match daemon.store.unwritten() {
-            0 => Status::of(copies_working).min(Status::Degraded),
-            _ => Status::Degraded,
-        };
-        let troubles = daemon.role.master().map(|master| master.group().troubles());
-        let raft_log = troubles.unwrap_or_default();
-        let log = Status::of(raft_log.iter().map(|_| false)).min(Status::Degraded);
-        let status = Status::of(disks_working).max(state).max(log);
+        let mut problems = daemon.role.problems();
+        problems.extend(problems::of_disks(&disks));
+        problems.extend(problems::of_state(&copies, daemon.store.unwritten()));
+        problems.sort_by_key(|problem| Reverse(problem.status));
+        let status = problems.first().map_or(Status::Ok, |worst| worst.status);
 
         let spell = |roots: &[PathBuf]| {
             roots
@@ -86,6 +79,8 @@ impl Health {
                 _ => "failed",
             },
             queued: disk.queued,
+            used_bytes: disk.used_bytes,
+            free_bytes: disk.free_bytes,
             name: disk.name,
         });
         let state = copies.into_iter().map(|copy| {
@@ -105,21 +100,19 @@ impl Health {
         });
         Self {
             status,
+            problems,
             disks: disks.collect(),
             state: state.collect(),
-            raft_log,
         }
     }
 }
 
 impl Status {
-    fn of(mut working: impl Iterator<Item = bool> + Clone) -> Self {
-        if working.clone().all(|works| works) {
-            Self::Ok
-        } else if working.any(|works| works) {
-            Self::Degraded
-        } else {
-            Self::Failed
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Degraded => "degraded",
+            Self::Failed => "failed",
         }
     }
 }
