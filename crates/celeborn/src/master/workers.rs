@@ -296,8 +296,9 @@ impl Workers {
     pub fn note_leaving(&mut self, id: &WorkerId, state: WorkerState) {
         self.update(id, |worker| {
             if worker.record.state() == WorkerState::Normal {
-                worker.note_state(state);
+                worker.record.set_state(state);
             }
+            worker.record.is_drained |= state == WorkerState::InDecommission;
         });
     }
 

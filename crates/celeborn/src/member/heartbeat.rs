@@ -130,18 +130,10 @@ impl<'a> Heartbeat<'a> {
             let failures = &self.shared.metrics.failed_registrations;
             self.register().await.inspect_err(|_| failures.add(1))?;
         }
-        let request = pb::ReportWorkerDecommission {
-            workers: vec![self.shared.id.to_info()],
-            request_id: request_id(),
-        };
         match standing {
             Standing::Available => {}
             Standing::Stopping => self.report_unavailable().await?,
-            _ => match self.masters.ask(&request).await {
-                Ok(pb::OneWayMessageResponse {}) => {}
-                // Celeborn 0.5 does not have that message.
-                Err(_) => self.report_unavailable().await?,
-            },
+            _ => self.report_decommission().await?,
         }
         self.announced = Some(standing);
         Ok(())
@@ -168,6 +160,18 @@ impl<'a> Heartbeat<'a> {
             .ok_or(AskError::Refused(reply.message))
     }
 
+    async fn report_decommission(&mut self) -> Result<(), AskError> {
+        let request = pb::ReportWorkerDecommission {
+            workers: vec![self.shared.id.to_info()],
+            request_id: request_id(),
+        };
+        match self.masters.ask(&request).await {
+            Ok(pb::OneWayMessageResponse {}) => Ok(()),
+            // Celeborn 0.5 does not have that message.
+            Err(_) => self.report_unavailable().await,
+        }
+    }
+
     async fn report_unavailable(&mut self) -> Result<(), AskError> {
         let request = pb::ReportWorkerUnavailable {
             workers: vec![self.shared.id.to_info()],
@@ -179,9 +183,14 @@ impl<'a> Heartbeat<'a> {
 
     /// A worker that is reported lost has its files given up, so one that will be back is not.
     pub async fn say_goodbye(&mut self) -> Result<(), AskError> {
-        let is_drained =
-            self.shared.identity.lock().is_decommissioned && self.shared.data.shuffles().is_empty();
-        if self.shared.life.borrow().state == WorkerState::InGraceful && !is_drained {
+        let state = self.shared.life.borrow().state;
+        let is_drained = state == WorkerState::InDecommission
+            || (self.shared.identity.lock().is_decommissioned
+                && self.shared.data.shuffles().is_empty());
+        if is_drained {
+            // A worker that held nothing may be done before a heartbeat has said so.
+            self.report_decommission().await?;
+        } else if state == WorkerState::InGraceful {
             return self.report_unavailable().await;
         }
         let info = self.shared.id.to_info();
@@ -202,8 +211,6 @@ impl<'a> Heartbeat<'a> {
         let info = shared.id.to_info();
         let holders = shuffles.iter().map(|one| one.key.app_id.as_str());
         shared.secrets.forget_unused(&holders.collect());
-        let life = *shared.life.borrow();
-        let since_1970 = life.since.duration_since(std::time::UNIX_EPOCH);
         pb::HeartbeatFromWorker {
             host: info.host,
             rpc_port: info.rpc_port,
@@ -220,10 +227,7 @@ impl<'a> Heartbeat<'a> {
             traffic: None,
             settings_fingerprint: Some(shared.dynamic.fingerprint()),
             high_workload: shared.data.is_near_a_limit(),
-            worker_status: Some(pb::WorkerStatus {
-                state: life.state.into(),
-                state_start_time: since_1970.unwrap_or_default().as_millis() as i64,
-            }),
+            worker_status: Some(shared.life.borrow().status()),
         }
     }
 }

@@ -1,27 +1,35 @@
 //! A worker's state, from serving to leaving.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use croupier_base::host::wall_clock;
+use croupier_base::host::epoch_millis;
 use croupier_state::Commit;
 use tracing::{info, warn};
 
 use super::Shared;
 use crate::master::Standing;
-use crate::protocol::pb::{WorkerEvent as Event, WorkerState as State};
+use crate::protocol::pb::{WorkerEvent as Event, WorkerState as State, WorkerStatus};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
 pub(super) struct Life {
     pub state: State,
-    pub since: SystemTime,
+    /// Milliseconds since 1970.
+    since: i64,
 }
 
 impl Life {
     pub fn new(state: State) -> Self {
-        let since = wall_clock();
+        let since = epoch_millis();
         Self { state, since }
+    }
+
+    pub fn status(&self) -> WorkerStatus {
+        WorkerStatus {
+            state: self.state.into(),
+            state_start_time: self.since,
+        }
     }
 }
 

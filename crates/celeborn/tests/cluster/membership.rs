@@ -198,15 +198,18 @@ async fn a_decommissioned_worker_serves_what_it_holds_and_then_leaves() {
 
 #[tokio::test]
 async fn a_worker_that_is_drained_and_then_stopped_is_not_lost() {
-    let (host, machine) = (Machine::new(), Machine::new());
-    let master = host.master(&settings(&[]));
-    let mut worker = machine.worker(&settings(&[]), &[host.port()]).await;
-    let drain = worker.order(WorkerEvent::DecommissionThenIdle);
-    drain.await.unwrap();
-    master.sees(worker.id(), Standing::Idle).await;
-    worker.order(WorkerEvent::Graceful).await.unwrap();
-    soon(&mut worker.task).await.unwrap();
-    master.sees(worker.id(), Standing::Decommissioned).await;
+    use WorkerEvent::{Decommission, DecommissionThenIdle, Graceful};
+    for orders in [&[DecommissionThenIdle, Graceful][..], &[Decommission]] {
+        let (host, machine) = (Machine::new(), Machine::new());
+        let master = host.master(&settings(&[]));
+        let mut worker = machine.worker(&settings(&[]), &[host.port()]).await;
+        master.sees(worker.id(), Standing::Available).await;
+        for &order in orders {
+            worker.order(order).await.unwrap();
+        }
+        soon(&mut worker.task).await.unwrap();
+        master.sees(worker.id(), Standing::Decommissioned).await;
+    }
 }
 
 #[tokio::test]
