@@ -10,8 +10,10 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tracing::warn;
 
+use crate::effective;
 use crate::logging::{self, Log};
 use crate::metrics::{REPORT_INTERVAL, celeborn, process};
+use crate::rest::{Access, MASTER_KEYS, WORKER_KEYS};
 use crate::role::Role;
 use crate::usage::{self, History};
 
@@ -22,8 +24,12 @@ pub struct Daemon {
     pub log: Log,
     pub report_interval: watch::Sender<Duration>,
     pub evicted_http_connections: Counter,
+    pub refused_http_requests: Counter,
+    pub access: Access,
     extra_labels: celeborn::Labels,
     source: Source,
+    /// Held while files are read, which the lock on the settings must not be.
+    reloading: Mutex<()>,
     /// The values in force.
     settings: Mutex<Settings>,
 }
@@ -70,6 +76,11 @@ impl Daemon {
         settings: &Settings,
         log: &Log,
     ) -> Result<Self, SettingError> {
+        let access = match (role.member(), role.master()) {
+            (Some(_), _) => Access::new(&WORKER_KEYS, settings)?,
+            (None, Some(_)) => Access::new(&MASTER_KEYS, settings)?,
+            (None, None) => Access::default(),
+        };
         Ok(Self {
             role: Box::new(role),
             store,
@@ -77,8 +88,11 @@ impl Daemon {
             log: log.clone(),
             report_interval: watch::Sender::new(settings.get(&REPORT_INTERVAL)?),
             evicted_http_connections: Counter::default(),
+            refused_http_requests: Counter::default(),
+            access,
             extra_labels: settings.get(&celeborn::EXTRA_LABELS)?,
             source,
+            reloading: Mutex::default(),
             settings: settings.clone().into(),
         })
     }
@@ -106,6 +120,11 @@ impl Daemon {
             "HTTP connections closed to make room for newer ones.",
             &self.evicted_http_connections,
         ));
+        metrics.push(Metric::counter(
+            "refusedHttpRequests",
+            "HTTP requests that lacked the right credentials, and changes that came from a browser.",
+            &self.refused_http_requests,
+        ));
         let store = self.store.clone();
         metrics.push(Metric::gauge(
             "stateUnwrittenChanges",
@@ -127,12 +146,19 @@ impl Daemon {
         self.settings.lock().remarks().to_vec()
     }
 
+    /// The settings in force, by key and without secrets.
+    pub fn effective_settings(&self) -> Vec<effective::Entry> {
+        effective::list(&self.settings.lock(), &self.source.declarations)
+    }
+
     /// Reads the settings file again, and applies what can change without a restart.
     /// After an error nothing has changed. Blocks.
     pub fn reload(&self) -> Result<Reloaded, SettingError> {
-        let mut current = self.settings.lock();
+        let _turn = self.reloading.lock();
         let new = self.source.read()?;
         let (level, interval) = (new.get(&logging::LEVEL)?, new.get(&REPORT_INTERVAL)?);
+        self.access.read_users_again()?;
+        let mut current = self.settings.lock();
         for remark in (new.remarks().iter()).filter(|one| !current.remarks().contains(one)) {
             warn!("{}", remark.finding);
         }

@@ -1,15 +1,16 @@
-//! The read-only HTTP port. It runs on the main thread, apart from the data path.
+//! The HTTP port. It runs on the main thread, apart from the data path.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::State;
-use axum::http::{StatusCode, header};
+use axum::extract::{ConnectInfo, State};
+use axum::http::{Request, StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
@@ -18,7 +19,7 @@ use tokio::task::JoinHandle;
 use crate::daemon::Daemon;
 use crate::health::{Health, Readiness, Status};
 use crate::metrics::{celeborn, json, prometheus};
-use crate::status;
+use crate::{rest, status};
 
 const MAX_CONNECTIONS: usize = 32;
 const MAX_HEAD_BYTES: usize = 16 << 10;
@@ -41,6 +42,7 @@ pub async fn serve(listener: TcpListener, daemon: Arc<Daemon>) {
         )
         .merge(status::routes())
         .with_state(daemon.clone());
+    let routes = rest::extend(routes, &daemon);
     let mut http = http1::Builder::new();
     http.keep_alive(false)
         .half_close(true)
@@ -48,7 +50,7 @@ pub async fn serve(listener: TcpListener, daemon: Arc<Daemon>) {
 
     let mut connections = VecDeque::<JoinHandle<_>>::new();
     loop {
-        let Ok((socket, _)) = listener.accept().await else {
+        let Ok((socket, peer)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
@@ -60,7 +62,11 @@ pub async fn serve(listener: TcpListener, daemon: Arc<Daemon>) {
             oldest.abort();
             daemon.evicted_http_connections.add(1);
         }
-        let service = TowerToHyperService::new(routes.clone());
+        let routes = TowerToHyperService::new(routes.clone());
+        let service = service_fn(move |mut request: Request<_>| {
+            request.extensions_mut().insert(ConnectInfo(peer));
+            routes.call(request)
+        });
         let connection = http.serve_connection(TokioIo::new(socket), service);
         connections.push_back(tokio::spawn(tokio::time::timeout(
             CONNECTION_DEADLINE,

@@ -35,7 +35,7 @@ pub const HTTP: Endpoint = Endpoint {
     bind: address(
         "croupier.http.bind",
         "127.0.0.1",
-        "The HTTP port's address. HTTP only reads, and asks for no credentials.",
+        "The HTTP port's address. Reading needs no credentials, unless [a master or a worker is told so](rest.md#users).",
     ),
 };
 

@@ -5,6 +5,7 @@ mod config;
 mod control;
 mod daemon;
 mod doctor;
+mod effective;
 mod health;
 mod health_script;
 mod http;
@@ -17,6 +18,7 @@ mod metrics;
 #[cfg(test)]
 mod reference;
 mod remote;
+mod rest;
 mod role;
 mod runner;
 mod serve;
@@ -50,6 +52,8 @@ enum Command {
     Master(remote::MasterArgs),
     #[command(flatten)]
     Control(control::commands::Command),
+    /// Print the token with which scripts make changes through the REST API of a master or a worker
+    HttpToken(control::client::Location),
     /// Check the ports, permissions, limits and settings that a daemon would need
     Doctor(doctor::Args),
     /// Check and print a shuffle file or a state directory
@@ -83,6 +87,7 @@ fn run(command: Command) -> Result<ExitCode, Box<dyn Error>> {
         Command::Master(args) => remote::master::run(args)?,
         Command::Import(args) => return import::run(&args),
         Command::Control(command) => return control::commands::run(command),
+        Command::HttpToken(location) => rest::token::print(&location)?,
         Command::Doctor(args) => return Ok(doctor::run(&args)?),
         Command::Manuals { share } => manuals::write(Cli::command(), &share)?,
         Command::Inspect(args) => return Ok(inspect::run(&args)?),

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use croupier_base::activity::Activity;
 use croupier_base::metrics::Metric;
 use croupier_celeborn::master::Master;
+use croupier_celeborn::member::Member;
 use croupier_ess::{DiskStatus, Error, Handler};
 
 use crate::control::protocol::drain_request::Action;
@@ -62,6 +63,11 @@ pub trait Role: Send + Sync {
 
     /// The one in this process.
     fn master(&self) -> Option<&Master> {
+        None
+    }
+
+    /// The worker in this process.
+    fn member(&self) -> Option<&Member> {
         None
     }
 

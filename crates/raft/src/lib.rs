@@ -10,6 +10,7 @@ mod group;
 mod leadership;
 mod membership;
 mod network;
+mod progress;
 mod service;
 mod storage;
 #[cfg_attr(feature = "simulation", path = "simulated.rs")]
@@ -28,4 +29,5 @@ pub use leadership::{Leader, Term};
 pub use membership::MAX_MEMBERS;
 pub use network::{Connection, Dialer};
 pub use pb::{Change, MemberStatus, Peer, Profile, Role};
+pub use progress::{Position, Progress};
 pub use storage::{FILE_NAME, LocalDirectory, LogDirectory, read_records};

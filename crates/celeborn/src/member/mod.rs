@@ -250,6 +250,23 @@ impl Member {
         self.0.life.borrow().state.into()
     }
 
+    /// What its next heartbeat would tell a master.
+    pub fn details(&self) -> pb::WorkerDetails {
+        let Shared {
+            id, config, data, ..
+        } = &*self.0;
+        pb::WorkerDetails {
+            id: Some(id.to_info()),
+            standing: self.standing().name().to_owned(),
+            rack: config.rack.clone(),
+            internal_port: self.0.internal_port,
+            disks: data.disks(),
+            consumption: usage::consumption(&data.shuffles()),
+            status: Some(self.0.life.borrow().status()),
+            ..Default::default()
+        }
+    }
+
     /// What holds its files.
     pub fn data(&self) -> &DataPlane {
         &self.0.data

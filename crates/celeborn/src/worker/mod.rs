@@ -8,6 +8,7 @@ mod error;
 mod fetch;
 mod files;
 mod history;
+mod listing;
 mod memory;
 mod metrics;
 mod parts;
@@ -22,6 +23,7 @@ mod storage;
 mod upkeep;
 
 pub use error::{OpenError, RequestError};
+pub use listing::OpenSlot;
 pub use plane::{DataPlane, Port};
 pub use push::Secure;
 pub(crate) use retired::RETIREMENT;

@@ -12,6 +12,7 @@ use croupier_net::{Closed, Counters, Link, Options};
 use super::context::{Context, Signal};
 use super::error::{OpenError, RequestError};
 use super::fetch::Reader;
+use super::listing::{self, OpenSlot};
 use super::memory::Memory;
 use super::metrics::Metrics;
 use super::parts::Parts;
@@ -21,7 +22,7 @@ use super::settings::Config;
 use super::shuffles::{ShuffleStatus, Shuffles};
 use super::storage::Volumes;
 use super::{control, report, upkeep};
-use crate::protocol::{Bare, ShuffleKey, Typed, pb};
+use crate::protocol::{Bare, ShuffleKey, Typed, WorkerId, pb};
 use crate::security::Caller;
 
 /// The kinds of port that a worker listens on.
@@ -250,6 +251,16 @@ impl DataPlane {
     /// Slots that were reserved and are not committed yet.
     pub fn open_slots(&self) -> u64 {
         self.0.parts.context.metrics.open_slots.get()
+    }
+
+    /// Up to so many of them.
+    pub fn list_open_slots(&self, most: usize) -> Vec<OpenSlot> {
+        listing::open_slots(&self.0.parts, most)
+    }
+
+    /// The workers that it has dialled in vain in the last minute, and when.
+    pub fn unreachable_peers(&self) -> Vec<(WorkerId, i64)> {
+        self.0.replicas.unreachable.list()
     }
 
     /// Whether so little is left of its table of files that new shuffles should go elsewhere.

@@ -9,8 +9,8 @@ pub const OFF_HEAP_MEMORY: &str = "CELEBORN_WORKER_OFFHEAP_MEMORY";
 const NO_HEAP: &str = "there is no Java heap; see croupier.memory.limit";
 const NO_SCRIPT: &str = "Croupier stays in the foreground, and logs to standard error";
 const NO_JEMALLOC: &str = "Croupier uses the system's allocator";
-const OPEN_HTTP: &str = "its HTTP port only reads, and has no logins or TLS. Remove the key, and \
-                         keep that port on loopback or behind a proxy";
+const PLAIN_HTTP: &str = "its HTTP port has no TLS. Remove the key, and keep that port on loopback \
+                          or behind a proxy";
 const ANY_HOST: &str = "its master does not choose workers by host. Remove the key, and admit \
                         them by croupier.cluster.secretFile";
 
@@ -38,12 +38,8 @@ macro_rules! server {
             rules: RULES,
             protections: &[
                 Protection {
-                    key: concat!("celeborn.", $role, ".http.auth.supportedSchemes"),
-                    instead: OPEN_HTTP,
-                },
-                Protection {
                     key: concat!("celeborn.", $role, ".http.ssl.enabled"),
-                    instead: OPEN_HTTP,
+                    instead: PLAIN_HTTP,
                 },
                 $($protections),*
             ],
@@ -114,8 +110,12 @@ const RULES: &[Rule] = &[
         effect: Effect::None("only Celeborn's own master reads it"),
     },
     Rule {
+        keys: &["*.http.auth.*.provider"],
+        effect: Effect::None("Java classes are not loaded; users come from croupier.http.usersFile"),
+    },
+    Rule {
         keys: &["*.http.*", "http.*"],
-        effect: Effect::None("the HTTP port only reads, and has no logins, TLS or tuning"),
+        effect: Effect::None("the HTTP port has no Kerberos, TLS or tuning"),
     },
     Rule {
         keys: &["metrics.enabled"],
@@ -190,8 +190,8 @@ const RULES: &[Rule] = &[
         effect: Effect::None("only a fixed list of Java classes is ever read"),
     },
     Rule {
-        keys: &["logConf.enabled", "redaction.regex"],
-        effect: Effect::None("the values of settings are not listed anywhere"),
+        keys: &["logConf.enabled"],
+        effect: Effect::None("settings are not logged; /api/v1/conf lists them"),
     },
     Rule {
         keys: &["*"],

@@ -42,6 +42,11 @@ impl ControlKey {
         format!("croupier-{}", BASE64_URL_SAFE_NO_PAD.encode(tag))
     }
 
+    /// For changes through the REST API. It crosses the network as it is, so it opens nothing else.
+    pub fn http_token(&self) -> String {
+        BASE64_URL_SAFE_NO_PAD.encode(self.derive("croupier http token"))
+    }
+
     fn password(&self, name: &str) -> [u8; 32] {
         self.derive(&format!("croupier control token:{name}"))
     }

@@ -10,9 +10,10 @@ use croupier_celeborn::security::wants_internal_ports;
 
 use super::translation::{self, STORAGE_DIRS_KEY};
 use super::{group, hosts, ports};
-use crate::compat::{Server, celeborn};
+use crate::compat::{Server, celeborn, no_effect};
 use crate::config::{self, STATE_DIRS, list, set};
 use crate::listeners::Endpoint;
+use crate::rest::{Access, MASTER_KEYS, WORKER_KEYS};
 
 /// The flags of `croupier master`.
 #[derive(clap::Args)]
@@ -103,6 +104,7 @@ impl MasterArgs {
         set(&mut settings, ports::MASTER.port.key(), self.port);
         hosts::bind_master(&mut settings)?;
         group::bind_raft(&mut settings)?;
+        Access::review(&MASTER_KEYS, &mut settings)?;
         Ok(settings)
     }
 }
@@ -126,6 +128,7 @@ impl WorkerArgs {
         config::check_directories(&settings, STORAGE_DIRS_KEY)?;
         hosts::bind(&mut settings, &hosts::WORKER_HTTP_HOST)?;
         hosts::advertise(&mut settings)?;
+        Access::review(&WORKER_KEYS, &mut settings)?;
         if member::masters(&settings, has_internal)?.is_empty() {
             if !peers::listed(&settings)?.is_empty() {
                 let problem = "the settings list a group of masters, so a worker has to join those";
@@ -134,6 +137,11 @@ impl WorkerArgs {
             hosts::bind_master(&mut settings)?;
             for protection in celeborn::HOST_PATTERNS {
                 protection.check(&settings)?;
+            }
+            if !settings.get(&MASTER_KEYS.schemes)?.is_empty() {
+                let (key, own) = (MASTER_KEYS.schemes.key(), WORKER_KEYS.schemes.key());
+                let reason = format!("a master inside a worker shares its port, and follows {own}");
+                no_effect(&mut settings, key, &reason);
             }
         }
         Ok(settings)

@@ -19,8 +19,8 @@ use croupier_net::Server;
 
 pub use self::flags::{MasterArgs, WorkerArgs};
 use crate::compat::Known;
-use crate::config;
 use crate::metrics::celeborn;
+use crate::{config, effective, rest};
 
 /// What replies under way get when a process stops. Clients retry the rest.
 const REPLY_DEADLINE: Duration = Duration::from_secs(5);
@@ -34,6 +34,8 @@ pub fn declarations() -> Vec<Declaration> {
         ports::declarations(),
         hosts::DECLARATIONS.to_vec(),
         translation::DECLARATIONS.to_vec(),
+        rest::DECLARATIONS.to_vec(),
+        vec![effective::REDACTION.declaration],
         config::COMMON.to_vec(),
         vec![celeborn::EXTRA_LABELS.declaration],
     ];

@@ -221,4 +221,8 @@ impl Role for WorkerRole {
     fn master(&self) -> Option<&Master> {
         self.master.as_ref()
     }
+
+    fn member(&self) -> Option<&Member> {
+        Some(&self.member)
+    }
 }

@@ -20,7 +20,11 @@ impl Applications {
         rest.filter(|(_, application)| !application.has_ended)
     }
 
+    /// Its driver has asked for slots, which is as good as a heartbeat.
     pub fn note_host(&mut self, id: &str, host: &str) {
+        if let Some(application) = self.all.get_mut(id) {
+            application.heard_at = Some(epoch_millis());
+        }
         let host = host.chars().take(MAX_NAME_CHARS).collect();
         self.change_registration(id, |registration| registration.host = host);
     }

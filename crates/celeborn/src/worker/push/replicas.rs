@@ -18,6 +18,7 @@ use super::outcome::Outcome;
 use crate::protocol::{Status, WorkerId};
 use crate::rpc::client::{Call, Client, Key, Response};
 use crate::worker::context::Context;
+use crate::worker::listing::Unreachable;
 use crate::worker::storage::Replica;
 
 /// Does the handshakes on a link that was dialled to a replica's worker.
@@ -39,6 +40,7 @@ pub struct Replicas {
     secure: Option<Secure>,
     peers: RwLock<HashMap<Route, mpsc::UnboundedSender<Forward>>>,
     next_id: AtomicI64,
+    pub(in crate::worker) unreachable: Unreachable,
 }
 
 /// A push for a replica.
@@ -81,6 +83,7 @@ impl Replicas {
             secure,
             peers: RwLock::default(),
             next_id: 0.into(),
+            unreachable: Unreachable::default(),
         })
     }
 
@@ -164,7 +167,9 @@ struct Peer {
 impl Peer {
     async fn run(mut self) {
         loop {
-            let (status, ended) = match self.dial().await {
+            let dialled = self.dial().await;
+            (self.replicas.unreachable).note(&self.route.0, dialled.is_ok());
+            let (status, ended) = match dialled {
                 Ok(link) => (
                     Status::ConnectionExceptionReplica,
                     self.converse(link).await,

@@ -9,13 +9,13 @@ use super::support::{FAST_BEATS, assert_readable, write};
 use crate::support::{Node, Process, Service, eventually};
 
 /// A node, and a Raft address that no other test uses.
-struct Host {
-    node: Node,
-    address: String,
+pub(super) struct Host {
+    pub node: Node,
+    pub address: String,
 }
 
 impl Host {
-    fn new() -> Self {
+    pub fn new() -> Self {
         // Below the ports of outgoing connections, and of workers.
         let free = |_| TcpListener::bind(("127.0.0.1", fastrand::u16(10_000..19_000))).ok();
         let address = (0..100).find_map(free).unwrap().local_addr().unwrap();
@@ -32,12 +32,12 @@ impl Host {
         command
     }
 
-    fn start(&self, peers: &[&Host]) -> Service {
+    pub fn start(&self, peers: &[&Host]) -> Service {
         Service::start(&mut self.command(peers))
     }
 
     #[track_caller]
-    fn becomes_ready(&self) {
+    pub fn becomes_ready(&self) {
         assert!(
             (self
                 .node
@@ -48,7 +48,7 @@ impl Host {
     }
 
     /// The role of each master that this one knows, by name.
-    fn roles(&self) -> Vec<(String, String)> {
+    pub fn roles(&self) -> Vec<(String, String)> {
         let list = self.node.order_json(&["masters"]);
         let role = |one: &serde_json::Value| {
             let text = |field| one[field].as_str().unwrap().to_owned();
@@ -63,7 +63,7 @@ impl Host {
     }
 
     #[track_caller]
-    fn takes_the_lead(&self) {
+    pub fn takes_the_lead(&self) {
         eventually("it leads", || {
             self.node
                 .order(&["masters", "hand-over", &self.address])
@@ -73,7 +73,7 @@ impl Host {
     }
 }
 
-fn start_group(hosts: [&Host; 3]) -> [Service; 3] {
+pub(super) fn start_group(hosts: [&Host; 3]) -> [Service; 3] {
     let masters = hosts.map(|host| host.start(&hosts));
     hosts.into_iter().for_each(Host::becomes_ready);
     masters

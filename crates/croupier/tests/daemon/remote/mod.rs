@@ -7,6 +7,7 @@ mod group;
 #[cfg(target_os = "linux")]
 mod health;
 mod large;
+mod rest;
 mod rolling_restart;
 mod series;
 mod start;
