@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tracing::warn;
 
 use crate::effective;
+use crate::health::Health;
 use crate::logging::{self, Log};
 use crate::metrics::{REPORT_INTERVAL, celeborn, process};
 use crate::rest::{Access, MASTER_KEYS, WORKER_KEYS};
@@ -114,6 +115,7 @@ impl Daemon {
     fn own_metrics(&self) -> Vec<Metric> {
         let mut metrics = usage::metrics(&*self.role, &self.history.baseline());
         metrics.extend(process::metrics());
+        metrics.extend(Health::of(self).metrics());
         metrics.push(self.log.metric());
         metrics.push(Metric::counter(
             "evictedHttpConnections",

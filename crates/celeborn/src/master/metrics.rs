@@ -7,7 +7,7 @@ use croupier_raft::Figures;
 use super::tenure::Cluster;
 use super::workers::takes_files;
 use super::{Shared, Standing, transport};
-use crate::consumption::{self, Consumption};
+use crate::consumption::{self, Consumption, MOST_SERIES};
 use crate::protocol::{Status, control, pb};
 use crate::rpc::EndpointMetrics;
 
@@ -178,9 +178,75 @@ fn of_cluster(cluster: &Cluster) -> Vec<Metric> {
     for (user, amount) in users.largest() {
         all.extend(consumption::of_user(OF_USER, user, amount));
     }
+    all.extend(of_quotas(&cluster.quotas()));
+    all
+}
+
+/// Those of the fullest limits.
+fn of_quotas(quotas: &[pb::Quota]) -> Vec<Metric> {
+    let mut limits = Vec::new();
+    for quota in quotas {
+        let of_bytes = quota
+            .max_bytes
+            .map(|most| ("bytes", [quota.stored_bytes, most]));
+        let of_files = quota.max_files.map(|most| ("files", [quota.files, most]));
+        for (resource, figures) in of_bytes.into_iter().chain(of_files) {
+            limits.push((quota, resource, figures.map(|figure| figure as f64)));
+        }
+    }
+    let share = |&(.., [used, limit]): &(_, _, [f64; 2])| used / limit;
+    limits.sort_by(|one, other| share(other).total_cmp(&share(one)));
+    let mut all = Vec::new();
+    for (quota, resource, [used, limit]) in limits.into_iter().take(MOST_SERIES) {
+        let scope = match (&*quota.tenant, &*quota.user) {
+            ("", _) => "cluster",
+            (_, "") => "tenant",
+            _ => "user",
+        };
+        let both = [
+            Metric::value(
+                "QuotaUsed",
+                "On the leader, what counts against a quota.",
+                used,
+            ),
+            Metric::value("QuotaLimit", "On the leader, what a quota allows.", limit),
+        ];
+        all.extend(both.map(|metric| {
+            (metric.labelled("scope", scope))
+                .labelled("tenantId", &quota.tenant)
+                .labelled("name", &quota.user)
+                .labelled("resource", resource)
+        }));
+    }
     all
 }
 
 fn positive(count: i64) -> u64 {
     count.max(0) as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_fullest_quotas_get_series_however_small_they_are() {
+        let quota = |user: String, stored_bytes, max_bytes| pb::Quota {
+            tenant: "t".to_owned(),
+            user,
+            stored_bytes,
+            max_bytes,
+            ..Default::default()
+        };
+        let mut quotas =
+            Vec::from_iter((0..500).map(|user| quota(user.to_string(), 50, Some(100))));
+        quotas.extend([
+            quota("free".to_owned(), 900, None),
+            quota(String::new(), 2, Some(2)),
+        ]);
+        let all = of_quotas(&quotas);
+        assert_eq!(all.len(), 2 * MOST_SERIES);
+        let fullest = Vec::from_iter(all[0].labels().map(|(_, value)| value));
+        assert_eq!(fullest, ["tenant", "t", "", "bytes"]);
+    }
 }

@@ -1,5 +1,6 @@
 //! The verdict behind `/health`, from what other threads last reported. Nothing here waits.
 
+mod metrics;
 pub mod problems;
 mod readiness;
 

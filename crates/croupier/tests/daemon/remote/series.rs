@@ -103,6 +103,10 @@ fn a_workers_series_count_what_was_written_and_read() {
 
     push(&worker, "small-1", false).unwrap();
     node.order(&["drain"]);
+    assert_eq!(
+        value(&worker, "healthState_Value", &[r#"state="draining""#]),
+        1.0
+    );
     assert_eq!(own("UnreleasedShuffleCount_Value"), 4.0);
     assert_eq!(own("UnreleasedPartitionLocationCount_Value"), 1.0);
 
