@@ -18,6 +18,27 @@ groups:
           summary: "Disk {{ $labels.disk }} of {{ $labels.instance }} has failed or hangs"
           description: The other disks still serve, so do not restart. Check the kernel's log, and drain the node to replace the disk.
 
+      - alert: CroupierDiskSpaceLow
+        # A worker may have been given only a part of its disk.
+        expr: >-
+          DeviceUsableBytes{job="croupier"} / DeviceCapacityBytes{job="croupier"} < 0.1
+          or diskFreeBytes{job="croupier"} / (diskFreeBytes{job="croupier"} + diskUsedBytes{job="croupier"}) < 0.1
+          unless on (instance) DeviceCapacityBytes{job="croupier"}
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Disk {{ or $labels.device $labels.disk }} of {{ $labels.instance }} has {{ $value | humanizePercentage }} of its space free"
+          description: The node's status page shows which applications store the most. A full worker gets no new shuffles.
+
+      - alert: CroupierNeedsRepair
+        # The other states have alerts of their own, or are an operator's doing.
+        expr: healthState{job="croupier", state=~"bad_dynamic_settings|state_damaged|log_unwritable|unreadable"} > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} reports {{ $labels.state }}"
+          description: /health and the top of its status page give the reason.
+
       - alert: CroupierStateCopyLost
         expr: stateCopyGood{job="croupier"} == 0
         for: 5m
@@ -64,6 +85,7 @@ groups:
         expr: >-
           rate(failedRequests_total{job="croupier", kind="io"}[5m]) > 0
           or rate(FetchLocalChunkFailCount_total{job="croupier"}[5m]) > 0
+          or rate(FetchMemoryChunkFailCount_total{job="croupier"}[5m]) > 0
         for: 10m
         labels: { severity: warning }
         annotations:
@@ -113,3 +135,55 @@ groups:
         annotations:
           summary: "The leader, {{ $labels.instance }}, cannot reach {{ $value }} of the masters"
           description: Of three, losing one more stops new shuffles. Run `croupier masters` to see which, and start it again, with an empty state directory if its disk is lost.
+
+  # Only the leader has the figures of the cluster, so a follower sets none of these off.
+  - name: croupier-cluster
+    rules:
+      - alert: CroupierNoWorkerAvailable
+        expr: AvailableWorkerCount{job="croupier"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No worker of the master {{ $labels.instance }} takes new shuffles"
+          description: Spark falls back to its own shuffle, or fails. Run `croupier workers` to see whether they are full, draining or lost.
+
+      - alert: CroupierWorkerLost
+        # A worker that was drained before it stopped does not count.
+        expr: LostWorkerCount{job="croupier"} > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The master {{ $labels.instance }} has lost {{ $value }} of its workers"
+          description: Shuffles without a second copy run their maps again. Run `croupier workers` to see which, and start each again or forget it.
+
+      - alert: CroupierWorkerHasNoMaster
+        expr: IsRegisteredWorker{job="croupier"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No master answers the worker {{ $labels.instance }}"
+          description: It serves its files, but gets no new shuffle and deletes no old one. Check celeborn.master.endpoints, and that a master leads.
+
+      - alert: CroupierClusterSpaceLow
+        expr: ClusterFreeBytes{job="croupier"} / ClusterCapacityBytes{job="croupier"} < 0.15
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The workers of {{ $labels.instance }} can take only {{ $value | humanizePercentage }} of their capacity"
+          description: The master's status page shows who stores the most. Add workers, or set a quota.
+
+      - alert: CroupierQuotaNearlyReached
+        expr: QuotaUsed{job="croupier"} / QuotaLimit{job="croupier"} >= 0.9 < 1
+        for: 10m
+        labels: { severity: info }
+        annotations:
+          summary: "The {{ $labels.scope }} {{ $labels.tenantId }} {{ $labels.name }} uses {{ $value | humanizePercentage }} of its quota of {{ $labels.resource }}"
+          description: At the limit its new shuffles are refused. The master's status page shows its applications.
+
+      - alert: CroupierQuotaReached
+        expr: QuotaUsed{job="croupier"} / QuotaLimit{job="croupier"} >= 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "The {{ $labels.scope }} {{ $labels.tenantId }} {{ $labels.name }} has reached its quota of {{ $labels.resource }}"
+          description: Its new shuffles fall back to Spark's own, or fail. Raise the quota, or end one of its applications.
