@@ -1,8 +1,11 @@
-//! What operators look at: the status page in Chromium, and our queries in Prometheus' own tool.
+//! What operators look at: the status page in Chromium, and our queries in Prometheus.
 
 mod browser;
+mod prometheus;
 mod queries;
 mod status_page;
+
+use xtask::peer::Peer;
 
 use super::case::{Case, Suite};
 
@@ -15,5 +18,11 @@ pub fn cases() -> Vec<Case> {
             status_page::remote,
         ),
         Case::without_peers("promtool/queries", Suite::Full, queries::check),
+        Case::new(
+            "prometheus",
+            Suite::Full,
+            &[Peer::CELEBORN_0_5, Peer::SPARK_3_5],
+            queries::on_a_cluster,
+        ),
     ]
 }
