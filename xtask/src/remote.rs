@@ -175,12 +175,23 @@ impl Node {
 
     /// Runs a control command, such as `drain`, against it and returns the exit code.
     pub fn control(&self, sandbox: &Sandbox, arguments: &[&str]) -> Result<Option<i32>> {
+        let mut command = self.control_command(arguments);
+        Ok(sandbox.spawn("control", &mut command)?.wait()?.code())
+    }
+
+    /// What a control command prints with `--json`.
+    pub fn control_json(&self, sandbox: &Sandbox, arguments: &[&str]) -> Result<serde_json::Value> {
+        let output = sandbox.run("control", self.control_command(arguments).arg("--json"))?;
+        Ok(serde_json::from_str(&output)?)
+    }
+
+    fn control_command(&self, arguments: &[&str]) -> Command {
         let mut command = self.launch.host.command(&self.launch.binary);
         command
             .args(arguments)
             .arg("--state-dir")
             .arg(&self.launch.state_dir);
-        Ok(sandbox.spawn("control", &mut command)?.wait()?.code())
+        command
     }
 
     /// Waits until a rolling restart may go on to the next node.

@@ -21,12 +21,12 @@ const BACKEND: Setting<String> = Setting::text(
 pub const FILE_PATH: Setting<String> = Setting::text(
     "celeborn.dynamicConfig.store.fs.path",
     "",
-    "That file. By default `dynamicConfig.yaml` in Celeborn's directory of settings.",
+    "The file of dynamic settings. By default `dynamicConfig.yaml` in Celeborn's directory of settings.",
 );
 const INTERVAL: Setting<Duration> = Setting::millis(
     "celeborn.dynamicConfig.refresh.interval",
     "10s",
-    "How often that file is read.",
+    "How often the file of dynamic settings is read.",
 );
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 

@@ -46,6 +46,11 @@ pub(super) fn parse(text: &str, keys: &[Key]) -> Result<Content, String> {
     if text.trim().is_empty() {
         return Err("it is empty; write [] for no settings".to_owned());
     }
+    // A name in another encoding would match no user.
+    if let Some(index) = (text.lines()).position(|line| line.contains(char::REPLACEMENT_CHARACTER))
+    {
+        return Err(format!("line {} is not UTF-8", index + 1));
+    }
     let options = serde_saphyr::options! {
         // As Celeborn's parser has it.
         duplicate_keys: DuplicateKeyPolicy::LastWins,
@@ -75,7 +80,8 @@ pub(super) fn parse(text: &str, keys: &[Key]) -> Result<Content, String> {
 
 impl Content {
     fn add_entry(&mut self, entry: Entry, keys: &[Key]) -> Result<(), String> {
-        let is_system = (entry.level).is_some_and(|level| level.eq_ignore_ascii_case("SYSTEM"));
+        let level = entry.level.unwrap_or_default();
+        let is_system = level.eq_ignore_ascii_case("SYSTEM");
         let (users, tags) = (entry.users.unwrap_or_default(), entry.tags);
         match entry.tenant_id {
             None if is_system && users.is_empty() => {
@@ -86,7 +92,9 @@ impl Content {
                 })
             }
             _ if is_system => Err("the level SYSTEM has no tenantId and no users".to_owned()),
-            None => Err("expected `level: SYSTEM` or a tenantId".to_owned()),
+            None => Err(format!(
+                "expected a tenantId, since the level {level:?} is not SYSTEM"
+            )),
             Some(_) if tags.is_some() => Err("tags belong to the level SYSTEM".to_owned()),
             Some(tenant) => {
                 self.add_values(&Level::Tenant(tenant.clone()), entry.config, keys)?;
@@ -120,5 +128,88 @@ impl Content {
             self.tags.add(name, Member::parse(member.trim())?);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dynamic::WORKER_KEYS;
+
+    const SPEED: &str = "celeborn.worker.congestionControl.userProduceSpeed.high.watermark";
+
+    fn read(text: &str) -> Result<Content, String> {
+        parse(&text.replace("SPEED", SPEED), WORKER_KEYS)
+    }
+
+    #[test]
+    fn every_level_is_read_and_every_scalar_stays_text() {
+        let text = "\
+# Limits
+- level: SYSTEM
+  config:
+  tags:
+    ssd:
+      - 'a:1:2:3:4'
+      - 10.0.0.1
+    unused:
+- tenantId: 007
+  level: TENANT
+  config: &usual
+    SPEED: 100M # Agreed
+    celeborn.worker.flusher.buffer.size: 96K
+  users:
+    - name: no
+      config:
+        <<: *usual
+        SPEED: 1024
+    - name: idle
+      config:
+        SPEED:
+";
+        let content = read(text).unwrap();
+        let mut levels = Levels::default();
+        levels.set("007", "", SPEED, "100M");
+        levels.set("007", "no", SPEED, "1024");
+        assert_eq!(content.levels, levels);
+        let tags = (content.tags.iter()).map(|(name, member)| format!("{name} {member}"));
+        assert_eq!(Vec::from_iter(tags), ["ssd 10.0.0.1", "ssd a:1:2:3:4"]);
+        assert_eq!(content.remarks.len(), 2);
+        assert!(content.remarks[0].contains("flusher.buffer.size"));
+        assert_eq!(read(&text.replace('\n', "\r\n")).unwrap(), content);
+    }
+
+    #[test]
+    fn a_file_may_say_nothing() {
+        for text in ["[]", "# Nothing yet\n", "---\n"] {
+            assert_eq!(read(text), Ok(Content::default()), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_mistake_that_would_lose_a_setting_is_named() {
+        for (text, cause) in [
+            ("- tenantID: t\n", "tenantID"),
+            ("- level: TENANT\n", "entry 1: expected"),
+            ("- level: SYSTEM\n  tenantId: t\n", "no tenantId"),
+            ("- tenantId: t\n  tags: {a: [b]}\n", "tags belong"),
+            ("- tenantId: t\n  users:\n  - config:\n", "name"),
+            ("- tenantId: t\n  config: {SPEED: 1.5g}\n", "tenant \"t\""),
+            ("- level: SYSTEM\n  tags: {a: ['b:1']}\n", "\"b:1\""),
+            ("- level: SYSTEM\n\tconfig:\n", "line "),
+            ("#\n- tenantId: donn\u{fffd}es\n", "line 2 is not UTF-8"),
+            ("level: SYSTEM\n", "line 1"),
+        ] {
+            let problem = read(text).unwrap_err();
+            assert!(problem.contains(cause), "{text}: {problem}");
+        }
+    }
+
+    #[test]
+    fn aliases_cannot_multiply_a_file_without_bound() {
+        let hosts = Vec::from_iter((0..100).map(|number| format!("{number:0200}")));
+        let mut text = format!("- level: SYSTEM\n  tags:\n    t: &all {hosts:?}\n");
+        text.extend((0..1000).map(|number| format!("    t{number}: *all\n")));
+        assert!(read(&text).is_err());
     }
 }

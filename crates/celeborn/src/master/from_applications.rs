@@ -199,7 +199,10 @@ impl Tenure {
             cluster.applications.admit(&key.app_id, caller, now)?;
             cluster.applications.place(&key, caller, now)?;
             (cluster.applications).note_host(&key.app_id, &request.hostname);
-            cluster.applications.touch(&key.app_id, now)?.needs = Some(needs.clone());
+            let application = cluster.applications.touch(&key.app_id, now)?;
+            if application.needs.replace(needs.clone()).is_none() {
+                (cluster.dynamic).warn_if_overruled(&key.app_id, &user, &needs);
+            }
             cluster.introduce(&key.app_id, request.user.as_ref(), now)
         })
         .await?;

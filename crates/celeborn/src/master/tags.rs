@@ -1,6 +1,7 @@
 //! Which workers a user's shuffles may be placed on.
 
 use croupier_base::settings::{Declaration, Setting};
+use tracing::warn;
 
 use super::dynamic::Dynamic;
 use crate::dynamic::{Key, Reach, TagExpression};
@@ -63,6 +64,15 @@ impl Dynamic {
             Some(true) => needs.tags.clone(),
             None if own.is_empty() => needs.tags.clone(),
             Some(false) | None => own,
+        }
+    }
+
+    /// The client is never told that its tags do not count.
+    pub fn warn_if_overruled(&self, app_id: &str, user: &pb::UserIdentifier, needs: &Needs) {
+        let (asked, used) = (&needs.tags, self.tags_for(user, needs));
+        if !asked.is_empty() && *asked != used {
+            let key = PREFERS_CLIENT.key();
+            warn!("application {app_id} asks for the tags [{asked}] and gets [{used}]; see {key}");
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use croupier_auth::sealed;
 use croupier_base::settings::Settings;
+use croupier_celeborn::dynamic::Level;
 use croupier_celeborn::master::Standing;
 use croupier_celeborn::protocol::control::{Content, MASTER, Request};
 use croupier_celeborn::protocol::{Typed, pb};
@@ -11,6 +12,7 @@ use croupier_state::{Batch, Store};
 use crate::master::{beat, expired, register, slots};
 use crate::security::{self, log_in, with_cluster_secret, with_key};
 use crate::support::*;
+use crate::tenants::{self, USER_BYTES};
 
 const AUTH: (&str, &str) = ("celeborn.auth.enabled", "true");
 const NO_LEADER: &str = "leader is not present";
@@ -450,4 +452,38 @@ async fn a_leader_whose_disk_hangs_hands_over_and_points_to_its_successor() {
     group.whole().await;
     group.make_leader(0).await;
     assert_eq!(group.live_shuffles().await, [0]);
+}
+
+#[tokio::test]
+async fn settings_and_tags_given_to_a_follower_outlast_a_failover_and_a_restart_of_all() {
+    let mut group = Group::start(settings(&[])).await;
+    group.make_leader(0).await;
+    let follower = &group.master(1).master;
+    tenants::set(follower, "t.a", USER_BYTES, "1k").await;
+    tenants::set(follower, "t", USER_BYTES, "2k").await;
+    let (tenant, keys) = (Level::named("t", ""), vec![USER_BYTES.to_owned()]);
+    follower.delete_settings(&tenant, keys).await.unwrap();
+    let members = ["::1", "::1:1:2:3:4", "gone"];
+    (follower.change_tag(&tenants::tag("ssd", &members)).await).unwrap();
+    let removal = pb::ChangeTag {
+        remove: vec!["gone".to_owned()],
+        ..tenants::tag("ssd", &[])
+    };
+    follower.change_tag(&removal).await.unwrap();
+
+    let assert_in_force = async |group: &Group| {
+        let leader = group.leader().await;
+        let config = group.master(leader).master.dynamic_config().await.unwrap();
+        assert_eq!(tenants::lines(&config), [format!("t.a {USER_BYTES}=1k")]);
+        assert_eq!(config.tags[0].members, members[..2]);
+        let connection = group.hosts[leader].connect().await;
+        tenants::store(&connection, &[("t.a", 1024)]).await;
+        let objection = tenants::objection(&connection, "t.a").await;
+        assert!(objection.ends_with(USER_BYTES), "{objection}");
+    };
+    group.masters[0] = None;
+    assert_in_force(&group).await;
+    group.masters = [None, None, None];
+    group.start_all().await;
+    assert_in_force(&group).await;
 }

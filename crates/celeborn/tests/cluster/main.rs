@@ -9,4 +9,5 @@ mod recording;
 mod runs;
 mod security;
 mod support;
+mod tenants;
 mod wide;

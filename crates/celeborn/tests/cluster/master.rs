@@ -8,10 +8,10 @@ use crate::support::{
     HOST, Machine, Wire, assert_refused, batch, beating_fast, eventually, settings, soon, write,
 };
 
-const INTERRUPTS: (&str, &str) = ("celeborn.quota.interruptShuffle.enabled", "true");
+pub const INTERRUPTS: (&str, &str) = ("celeborn.quota.interruptShuffle.enabled", "true");
 
 /// A master never connects to a worker, so nothing has to listen here.
-fn worker(number: i32) -> WorkerId {
+pub fn worker(number: i32) -> WorkerId {
     WorkerId::new(HOST, [number; 4]).unwrap()
 }
 
@@ -51,7 +51,7 @@ pub fn beat(number: i32, keys: &[&str]) -> pb::HeartbeatFromWorker {
     }
 }
 
-async fn send(
+pub async fn send(
     master: &Connection,
     beat: pb::HeartbeatFromWorker,
 ) -> pb::HeartbeatFromWorkerResponse {
@@ -316,7 +316,7 @@ async fn quotas_are_summed_over_workers() {
     assert_eq!(reasons, ["", "", "", limits[0].0, limits[1].0, ""]);
 }
 
-async fn is_interrupted(master: &Connection, app_id: &str) -> bool {
+pub async fn is_interrupted(master: &Connection, app_id: &str) -> bool {
     let beat = pb::HeartbeatFromApplication {
         app_id: app_id.to_owned(),
         should_response: true,

@@ -79,6 +79,8 @@ pub enum Command {
         #[command(flatten)]
         options: Options,
     },
+    #[command(flatten)]
+    Tenants(super::tenants::Command),
     /// Show the log level, or change it until the daemon restarts
     LogLevel {
         /// error, warn, info, debug or trace
@@ -240,6 +242,7 @@ pub fn run(command: Command) -> Outcome<ExitCode> {
             })
         }
         Command::Masters { action, options } => masters(action, &options),
+        Command::Tenants(command) => super::tenants::run(command),
         Command::LogLevel { level, options } => {
             let request = LogLevelRequest {
                 level: level.unwrap_or_default(),

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use croupier_celeborn::dynamic::Level;
 use croupier_celeborn::master::{self, peers};
 use croupier_celeborn::protocol::format_address;
 use croupier_ess::{Handler, SecretError, SecretStorage};
@@ -282,6 +283,51 @@ impl Control for Methods {
             (&left.app_id, left.shuffle_id).cmp(&(&right.app_id, right.shuffle_id))
         });
         Ok(ListShufflesResponse { shuffles })
+    }
+
+    async fn list_dynamic_settings(
+        &self,
+        _: &Context,
+        _: ListDynamicSettingsRequest,
+    ) -> Outcome<ListDynamicSettingsResponse> {
+        Ok((self.master()?.dynamic_config().await.map_err(refusal)?).into())
+    }
+
+    async fn set_dynamic_settings(
+        &self,
+        _: &Context,
+        request: SetDynamicSettingsRequest,
+    ) -> Outcome<Done> {
+        let level = Level::named(&request.tenant, &request.user);
+        let change = (self.master()?).upsert_settings(&level, request.values.into_iter().collect());
+        change.await.map(|()| Done {}).map_err(refusal)
+    }
+
+    async fn unset_dynamic_settings(
+        &self,
+        _: &Context,
+        request: UnsetDynamicSettingsRequest,
+    ) -> Outcome<Done> {
+        let level = Level::named(&request.tenant, &request.user);
+        let change = self.master()?.delete_settings(&level, request.keys);
+        change.await.map(|()| Done {}).map_err(refusal)
+    }
+
+    async fn list_quotas(&self, _: &Context, _: ListQuotasRequest) -> Outcome<ListQuotasResponse> {
+        let overview = self.master()?.overview().await.map_err(refusal)?;
+        let quotas = overview.quotas.into_iter().map(Into::into).collect();
+        Ok(ListQuotasResponse { quotas })
+    }
+
+    async fn list_tags(&self, _: &Context, _: ListTagsRequest) -> Outcome<ListTagsResponse> {
+        let config = self.master()?.dynamic_config().await.map_err(refusal)?;
+        let tags = config.tags.into_iter().map(Into::into).collect();
+        Ok(ListTagsResponse { tags })
+    }
+
+    async fn change_tag(&self, _: &Context, request: ChangeTagRequest) -> Outcome<Done> {
+        (self.master()?.change_tag(&request.into()).await).map_err(refusal)?;
+        Ok(Done {})
     }
 
     async fn list_masters(

@@ -10,6 +10,8 @@ mod metrics;
 pub mod protocol;
 mod refresh;
 mod report;
+mod tenant_answers;
+mod tenants;
 mod worker_changes;
 mod workers;
 

@@ -22,6 +22,14 @@ hadoop_rpc::protocol! {
         fn change_workers as "changeWorkers"(request: ChangeWorkersRequest)
             -> ChangeWorkersResponse;
         fn list_shuffles as "listShuffles"(request: ListShufflesRequest) -> ListShufflesResponse;
+        fn list_dynamic_settings as "listDynamicSettings"(request: ListDynamicSettingsRequest)
+            -> ListDynamicSettingsResponse;
+        fn set_dynamic_settings as "setDynamicSettings"(request: SetDynamicSettingsRequest) -> Done;
+        fn unset_dynamic_settings as "unsetDynamicSettings"(request: UnsetDynamicSettingsRequest)
+            -> Done;
+        fn list_quotas as "listQuotas"(request: ListQuotasRequest) -> ListQuotasResponse;
+        fn list_tags as "listTags"(request: ListTagsRequest) -> ListTagsResponse;
+        fn change_tag as "changeTag"(request: ChangeTagRequest) -> Done;
         fn list_masters as "listMasters"(request: ListMastersRequest) -> ListMastersResponse;
         fn add_master as "addMaster"(request: AddMasterRequest) -> Done;
         fn remove_master as "removeMaster"(request: RemoveMasterRequest) -> Done;

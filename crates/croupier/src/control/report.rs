@@ -192,7 +192,7 @@ pub fn reload(reloaded: &ReloadResponse) -> String {
     format!("Applied: {applied}. Waiting for a restart: {waiting}.")
 }
 
-fn size(bytes: u64) -> String {
+pub fn size(bytes: u64) -> String {
     match bytes.checked_ilog(1024).unwrap_or(0) as usize {
         0 => format!("{bytes} B"),
         power => {
@@ -205,7 +205,10 @@ fn size(bytes: u64) -> String {
     }
 }
 
-fn titled<const N: usize>(titles: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub fn titled<const N: usize>(
+    titles: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
     table([titles.map(str::to_owned)].into_iter().chain(rows))
 }
 

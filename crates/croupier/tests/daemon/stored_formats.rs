@@ -202,3 +202,27 @@ async fn version_1_of_a_master_s_log_has_its_shuffle_its_worker_and_its_secret()
         .unwrap();
     assert_eq!(meta.secret, "of the fixture");
 }
+
+#[test]
+fn version_2_of_a_master_s_log_has_its_dynamic_settings_and_its_tags() {
+    let node = node_with("master-2");
+    let _service = Service::start(&mut node.remote("master"));
+    let settings = node.order_json(&["dynamic"])["settings"].take();
+    let rows = (settings.as_array().unwrap().iter())
+        .map(|one| ["tenant", "user", "key", "value"].map(|name| one[name].as_str().unwrap()));
+    let expected = [
+        ["", "", "celeborn.quota.cluster.diskFileCount", "9"],
+        ["research", "", "celeborn.tags.tagsExpr", "ssd"],
+        [
+            "research",
+            "ada",
+            "celeborn.quota.user.diskBytesWritten",
+            "4g",
+        ],
+    ];
+    assert_eq!(Vec::from_iter(rows), expected);
+    let tag = node.order_json(&["tags"])["tags"][0].take();
+    let members = [0, 1].map(|index| &tag["members"][index]["name"]);
+    assert_eq!(tag["name"], "ssd");
+    assert_eq!(members, ["host-a", "host-b:1:2:3:4"]);
+}

@@ -161,6 +161,15 @@ impl<'a> Job<'a> {
         self.read(&workload)
     }
 
+    /// Like [`Self::shuffle`], but Spark may fall back to files of its own. Returns whether it did.
+    pub fn shuffle_anywhere(&mut self) -> Result<bool> {
+        let before = count_files(self.sandbox, "shuffle_");
+        let workload = self.write()?;
+        self.application.start_consuming(&workload)?;
+        self.application.finish_consuming()?;
+        Ok(count_files(self.sandbox, "shuffle_") > before)
+    }
+
     pub fn skewed_join(&mut self) -> Result<()> {
         let name = self.next_name();
         let workload = self.application.produce(&name, "skew", Settings::new())?;

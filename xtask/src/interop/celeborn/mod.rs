@@ -9,6 +9,7 @@ mod mixed;
 mod runs;
 pub mod security;
 mod single;
+mod tenants;
 
 use anyhow::Result;
 use xtask::java::FAST_START;
@@ -46,6 +47,7 @@ pub fn cases(stock: Option<&Stock>) -> Vec<Case> {
         add("job-stage-rerun", documented::stage_rerun, Full);
         add("job-rolling-restart", faults::rolling_restart, Full);
         add("job-decommission", faults::decommission, Full);
+        add("job-quota-and-tags", tenants::quota_and_tags, Full);
     }
     if let Some(stock) = stock {
         let mut add = |name, body: fn(&Context, &Stock) -> Result<()>| {

@@ -4,7 +4,7 @@ use super::support::{assert_readable, batch, push, unregister, write};
 use crate::support::{Node, Process, eventually};
 
 #[track_caller]
-fn assert_refused(node: &Node, arguments: &[&str], cause: &str) {
+pub fn assert_refused(node: &Node, arguments: &[&str], cause: &str) {
     let output = node.order(arguments);
     assert_eq!(output.status.code(), Some(1));
     assert!(

@@ -12,5 +12,6 @@ mod rolling_restart;
 mod series;
 mod start;
 mod support;
+mod tenants;
 
 pub use series::start_with_every_metric;
