@@ -119,17 +119,19 @@ async fn delete_apps(
             "apps: expected at most {MAX_DELETIONS}"
         )));
     }
-    let (mut ended, mut unknown) = (Vec::new(), Vec::new());
-    for id in apps {
-        match master.end_application(&id).await?.was_running {
+    let (mut ended, mut unknown, mut alive) = (Vec::new(), Vec::new(), Vec::new());
+    for id in &apps {
+        let outcome = master.end_application(id).await?;
+        alive.extend(outcome.may_return.then_some(id));
+        match outcome.was_running {
             true => ended.push(id),
             false => unknown.push(id),
         }
     }
-    let unknown = remark("Not running:", &unknown);
+    let alive = remark("Their drivers may still run, and register again:", &alive);
+    let (ended, unknown) = (list(ended), remark("Not running:", &unknown));
     done(format!(
-        "deleted shuffles of app [{}].{unknown}",
-        list(ended)
+        "deleted shuffles of app [{ended}].{alive}{unknown}"
     ))
 }
 

@@ -5,6 +5,7 @@ mod applications;
 mod dynamic;
 mod format;
 mod guard;
+mod listings;
 mod masters;
 mod member;
 mod process;
@@ -29,6 +30,7 @@ use utoipa::{PartialSchema, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 
 pub use self::access::{Access, DECLARATIONS, MASTER_KEYS, WORKER_KEYS};
+use self::listings::in_turns;
 use self::wire::{Failure, MAX_BODY_BYTES};
 use crate::daemon::Daemon;
 
@@ -55,16 +57,15 @@ pub fn extend(others: Router, daemon: &Arc<Daemon>) -> Router {
 }
 
 fn of_master(daemon: &Arc<Daemon>, master: &Master, base: &str) -> Router {
-    let own = (workers::routes().merge(applications::routes()))
-        .merge(masters::routes())
-        .merge(text::master::routes());
+    let own = (workers::routes().merge(applications::routes())).merge(text::master::routes());
+    let own = in_turns(own).merge(masters::routes());
     let api = common(daemon).merge(own.with_state(master.clone()));
     with_document(api, "Croupier master", base)
 }
 
 fn of_worker(daemon: &Arc<Daemon>, member: &Member) -> Router {
     let own = member::routes().merge(text::member::routes());
-    let api = common(daemon).merge(own.with_state(member.clone()));
+    let api = common(daemon).merge(in_turns(own).with_state(member.clone()));
     with_document(api, "Croupier worker", "/")
 }
 

@@ -91,6 +91,7 @@ async fn unavailable_peer_list(worker: State<Member>) -> Text {
 #[utoipa::path(post, path = "/exit", tag = "older", responses((status = OK, body = String)),
     request_body(content = WorkerExitRequest, content_type = "application/x-www-form-urlencoded"))]
 async fn exit(worker: State<Member>, Parameters(form): Parameters<WorkerExitRequest>) -> Reply {
-    let outcome = member::worker_exit(worker, Body(form)).await?.0;
-    Ok(Text::titled(28, "Exit Worker", 29).line(outcome.message))
+    let outcome = member::worker_exit(worker.clone(), Body(form)).await?.0;
+    let text = Text::titled(28, "Exit Worker", 29).line(outcome.message);
+    Ok(text.worker(worker.details().into()))
 }

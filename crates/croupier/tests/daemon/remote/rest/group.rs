@@ -1,10 +1,12 @@
 //! Three masters, of which any answers.
 
+use croupier_celeborn::protocol::control::MASTER;
+use croupier_celeborn::protocol::pb;
 use serde_json::{Value, json};
 
 use super::{Api, id_of, name_of, stranger};
 use crate::remote::group::{Host, start_group};
-use crate::remote::support::write;
+use crate::remote::support::{connect, run, write};
 use crate::support::{Node, eventually};
 
 #[test]
@@ -22,19 +24,13 @@ fn a_follower_has_the_leader_answer_and_its_changes_outlast_that_leader() {
     assert_eq!(id_of(&api.get("workers")["workers"][0]), id);
     drop(worker);
 
-    // As many as there may be.
-    let many = (0..10_000).map(|port| json!({"host": "h", "rpcPort": port, "pushPort": 2, "fetchPort": 3, "replicatePort": 4}));
-    let many = Value::from_iter(many);
-    api.post("workers/exclude", json!({"add": many}));
-    api.refuses(
-        "workers/exclude",
-        json!({"add": [stranger()]}),
-        "at most 10000",
-    );
-    api.post(
-        "workers/exclude",
-        json!({"add": [stranger()], "remove": many}),
-    );
+    let too_many = Value::from_iter((0..=10_000).map(|port| {
+        let mut worker = stranger();
+        worker["rpcPort"] = port.into();
+        worker
+    }));
+    api.refuses("workers/exclude", json!({"add": too_many}), "at most 10000");
+    api.post("workers/exclude", json!({"add": [stranger()]}));
     api.post(
         "workers/events",
         json!({"eventType": "DECOMMISSION", "workers": [id]}),
@@ -106,4 +102,63 @@ fn the_group_is_listed_and_changed_through_any_master() {
     api.refuses("ratis/peer/remove", peer(&c.address), "is not at");
     change("ratis/peer/remove", peer(&d.address));
     eventually("it has left", || a.roles().len() == 3);
+}
+
+#[test]
+fn lists_that_take_several_messages_between_masters_are_whole() {
+    const WORKERS: i32 = 70;
+    const APPLICATIONS: usize = 700;
+    let (a, b, c) = (Host::new(), Host::new(), Host::new());
+    let [follower, _second, leader] = start_group([&a, &b, &c]);
+    c.takes_the_lead();
+    let disks = Vec::from_iter((0..64).map(|number| pb::DiskInfo {
+        mount_point: format!("/{number:0599}"),
+        ..Default::default()
+    }));
+    let apps = Vec::from_iter((0..APPLICATIONS).map(|number| format!("{number:0255}")));
+    let introductions = async {
+        let master = connect(&leader).await?;
+        for rpc_port in 0..WORKERS {
+            let worker = pb::RegisterWorker {
+                host: "elsewhere".to_owned(),
+                rpc_port,
+                disks: disks.clone(),
+                ..Default::default()
+            };
+            let _: pb::RegisterWorkerResponse = master.ask(MASTER, &worker).await?;
+        }
+        let extra_info = [("note".to_owned(), "x".repeat(1900))];
+        let infos = Vec::from_iter(apps.iter().map(|id| pb::RegisterApplicationInfo {
+            app_id: id.clone(),
+            extra_info: extra_info.clone().into(),
+            ..Default::default()
+        }));
+        let asks = infos
+            .iter()
+            .map(|info| master.ask::<pb::OneWayMessageResponse>(MASTER, info));
+        futures_util::future::try_join_all(asks).await
+    };
+    run(introductions).unwrap();
+
+    let api = Api::of(&a.node, &follower);
+    let column = |path: &str, list: &str, field: &str| {
+        Value::from_iter(
+            api.get(path)[list]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|one| one[field].clone()),
+        )
+    };
+    // Each of these large replies has to give its turn back.
+    for _ in 0..2 {
+        assert_eq!(
+            column("applications/info", "applications", "appId"),
+            json!(apps)
+        );
+        assert_eq!(
+            column("workers", "workers", "rpcPort"),
+            Value::from_iter(0..WORKERS)
+        );
+    }
 }

@@ -232,7 +232,7 @@ fn applications_and_shuffles_are_listed_revised_and_deleted() {
         json!({"apps": ["other", "misspelt"]}),
     );
     assert!(
-        message.ends_with("[other]. Not running: misspelt."),
+        message.contains("[other].") && message.ends_with(" Not running: misspelt."),
         "{message}"
     );
     eventually("the worker has deleted them", || {

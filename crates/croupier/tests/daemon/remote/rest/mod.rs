@@ -63,7 +63,7 @@ impl Api {
         Reply {
             status: head.status.as_u16(),
             headers: head.headers,
-            text: body.read_to_string().unwrap(),
+            text: body.with_config().read_to_string().unwrap(),
         }
     }
 
