@@ -1,6 +1,7 @@
 //! The HTTP port. It runs on the main thread, apart from the data path.
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,9 +29,8 @@ const CONNECTION_DEADLINE: Duration = Duration::from_secs(10);
 /// After a failed accept, which usually means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// Serves until the process ends.
-pub async fn serve(listener: TcpListener, daemon: Arc<Daemon>) {
-    let port = listener.local_addr().map_or(0, |address| address.port());
+/// Those of a daemon whose HTTP port has this number.
+pub fn routes(daemon: &Arc<Daemon>, port: u16) -> io::Result<Router> {
     let routes = Router::new()
         .route("/health", get(health))
         .route("/ready", get(ready))
@@ -42,7 +42,11 @@ pub async fn serve(listener: TcpListener, daemon: Arc<Daemon>) {
         )
         .merge(status::routes())
         .with_state(daemon.clone());
-    let routes = rest::extend(routes, &daemon);
+    rest::extend(routes, daemon)
+}
+
+/// Serves until the process ends.
+pub async fn serve(listener: TcpListener, routes: Router, daemon: Arc<Daemon>) {
     let mut http = http1::Builder::new();
     http.keep_alive(false)
         .half_close(true)

@@ -126,7 +126,8 @@ impl Runner {
             &daemon,
             self.listeners.addresses(),
         )?);
-        self.spawn(http::serve(http, daemon.clone()));
+        let routes = http::routes(&daemon, http.local_addr()?.port())?;
+        self.spawn(http::serve(http, routes, daemon.clone()));
         self.spawn(metrics::keep_sampling(daemon.clone()));
         self.spawn(metrics::keep_reporting(daemon.clone()));
         self.spawn(status::keep_history(daemon.clone()));

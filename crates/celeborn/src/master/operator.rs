@@ -9,8 +9,13 @@ use crate::protocol::{DecodeError, ShuffleKey, Typed, WorkerId, pb};
 
 impl Master {
     /// All that is known of each worker, by id, with those that have gone in the last half hour.
-    pub async fn workers(&self) -> Result<Vec<pb::WorkerDetails>, CallError> {
+    /// What each holds of each user can be many times the rest, so it has to be asked for.
+    pub async fn workers(
+        &self,
+        wants_consumption: bool,
+    ) -> Result<Vec<pb::WorkerDetails>, CallError> {
         let (mut all, mut request) = (Vec::new(), pb::ListWorkers::default());
+        request.wants_consumption = wants_consumption;
         loop {
             let pb::WorkerList { workers } = self.0.ask_leader(&request).await?;
             let Some(last) = workers.last().and_then(|one| one.id.as_ref()) else {

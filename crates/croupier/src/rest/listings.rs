@@ -1,11 +1,14 @@
-//! Bounds the memory of listings, each of which takes tens of MiB in a large cluster.
+//! Where and when lists are made. In a large cluster each takes tens of MiB, and long enough to
+//! keep a health check waiting.
 
+use std::io;
 use std::sync::Arc;
 
 use axum::body::{Body, Bytes, HttpBody, to_bytes};
 use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
+use croupier_base::host::Background;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use utoipa_axum::router::OpenApiRouter;
 
@@ -15,16 +18,32 @@ const MAX_LISTINGS: usize = 2;
 /// A smaller reply gives its turn back at once, so that a slow reader holds nobody up.
 const LARGE_BYTES: u64 = 1 << 20;
 
-/// Has the reads among these routes take turns. Changes never wait for them.
-pub fn in_turns<S: Clone + Send + Sync + 'static>(routes: OpenApiRouter<S>) -> OpenApiRouter<S> {
-    routes.route_layer(from_fn_with_state(
-        Arc::new(Semaphore::new(MAX_LISTINGS)),
-        take_turn,
-    ))
+/// A thread, and the turns to use it. Clones share them.
+#[derive(Clone)]
+pub struct Listings {
+    thread: Arc<Background>,
+    turns: Arc<Semaphore>,
+}
+
+impl Listings {
+    pub fn start() -> io::Result<Self> {
+        Ok(Self {
+            thread: Background::start("listings", 1)?.into(),
+            turns: Semaphore::new(MAX_LISTINGS).into(),
+        })
+    }
+
+    /// Takes over the reads among these routes. Changes never wait for them.
+    pub fn adopt<S: Clone + Send + Sync + 'static>(
+        &self,
+        routes: OpenApiRouter<S>,
+    ) -> OpenApiRouter<S> {
+        routes.route_layer(from_fn_with_state(self.clone(), take_turn))
+    }
 }
 
 async fn take_turn(
-    State(turns): State<Arc<Semaphore>>,
+    State(Listings { thread, turns }): State<Listings>,
     request: Request,
     next: Next,
 ) -> Result<Response, Failure> {
@@ -32,7 +51,12 @@ async fn take_turn(
         return Ok(next.run(request).await);
     }
     let turn = turns.acquire_owned().await.map_err(Failure::internal)?;
-    let (head, mut body) = next.run(request).await.into_parts();
+    // The work goes on if its client leaves, so it takes the turn along.
+    let work = thread
+        .handle()
+        .spawn(async { (next.run(request).await, turn) });
+    let (response, turn) = work.await.map_err(Failure::internal)?;
+    let (head, mut body) = response.into_parts();
     if body.size_hint().lower() >= LARGE_BYTES {
         let bytes = to_bytes(body, usize::MAX)
             .await

@@ -16,6 +16,7 @@ mod wire;
 mod worker_data;
 mod workers;
 
+use std::io;
 use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
@@ -30,7 +31,7 @@ use utoipa::{PartialSchema, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 
 pub use self::access::{Access, DECLARATIONS, MASTER_KEYS, WORKER_KEYS};
-use self::listings::in_turns;
+use self::listings::Listings;
 use self::wire::{Failure, MAX_BODY_BYTES};
 use crate::daemon::Daemon;
 
@@ -39,33 +40,34 @@ const EMBEDDED: &str = "/master";
 const DOCUMENT: &str = "/openapi.json";
 
 /// Adds the API of the daemon's role to `others`, and puts all of them behind the guard.
-pub fn extend(others: Router, daemon: &Arc<Daemon>) -> Router {
+pub fn extend(others: Router, daemon: &Arc<Daemon>) -> io::Result<Router> {
     let api = match (daemon.role.member(), daemon.role.master()) {
-        (None, None) => return others,
-        (None, Some(master)) => of_master(daemon, master, "/"),
-        (Some(member), None) => of_worker(daemon, member),
+        (None, None) => return Ok(others),
+        (None, Some(master)) => of_master(daemon, master, &Listings::start()?, "/"),
+        (Some(member), None) => of_worker(daemon, member, &Listings::start()?),
         (Some(member), Some(master)) => {
-            of_worker(daemon, member).nest(EMBEDDED, of_master(daemon, master, EMBEDDED))
+            let listings = &Listings::start()?;
+            let embedded = of_master(daemon, master, listings, EMBEDDED);
+            of_worker(daemon, member, listings).nest(EMBEDDED, embedded)
         }
     };
-    (others.merge(api).fallback(not_found))
+    let guard = axum::middleware::from_fn_with_state(daemon.clone(), guard::guard);
+    let all = others.merge(api).fallback(not_found);
+    Ok(all
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(axum::middleware::from_fn_with_state(
-            daemon.clone(),
-            guard::guard,
-        ))
+        .layer(guard))
 }
 
-fn of_master(daemon: &Arc<Daemon>, master: &Master, base: &str) -> Router {
+fn of_master(daemon: &Arc<Daemon>, master: &Master, listings: &Listings, base: &str) -> Router {
     let own = (workers::routes().merge(applications::routes())).merge(text::master::routes());
-    let own = in_turns(own).merge(masters::routes());
+    let own = listings.adopt(own).merge(masters::routes());
     let api = common(daemon).merge(own.with_state(master.clone()));
     with_document(api, "Croupier master", base)
 }
 
-fn of_worker(daemon: &Arc<Daemon>, member: &Member) -> Router {
-    let own = member::routes().merge(text::member::routes());
-    let api = common(daemon).merge(in_turns(own).with_state(member.clone()));
+fn of_worker(daemon: &Arc<Daemon>, member: &Member, listings: &Listings) -> Router {
+    let own = listings.adopt(member::routes().merge(text::member::routes()));
+    let api = common(daemon).merge(own.with_state(member.clone()));
     with_document(api, "Croupier worker", "/")
 }
 

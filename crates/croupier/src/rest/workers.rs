@@ -44,10 +44,19 @@ pub struct WorkersResponse {
 /// Lists the workers.
 #[utoipa::path(get, path = "/api/v1/workers", tag = "v1", responses((status = OK, body = WorkersResponse)))]
 pub async fn get_workers(State(master): State<Master>) -> Reply<WorkersResponse> {
+    lists(&master, true).await.map(Json)
+}
+
+/// The lists without what each worker stores.
+pub async fn brief_lists(master: &Master) -> Result<WorkersResponse, Failure> {
+    lists(master, false).await
+}
+
+async fn lists(master: &Master, with_consumption: bool) -> Result<WorkersResponse, Failure> {
     use Standing::{Decommissioned, Decommissioning, Excluded, Idle, Stopping};
     let mut exclusions = BTreeSet::from_iter(master.exclusions().await?);
     let mut reply = WorkersResponse::default();
-    for mut details in master.workers().await? {
+    for mut details in master.workers(with_consumption).await? {
         let (standing, gone_at) = (std::mem::take(&mut details.standing), details.gone_at);
         let is = |one: Standing| one.name() == standing;
         let worker = WorkerData::from(details);
@@ -78,7 +87,7 @@ pub async fn get_workers(State(master): State<Master>) -> Reply<WorkersResponse>
         list.extend(exclusions.iter().map(WorkerData::from));
     }
     reply.lost_workers.sort_by_key(|lost| lost.timestamp);
-    Ok(Json(reply))
+    Ok(reply)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -157,7 +166,7 @@ pub struct WorkerEventInfoData {
 #[utoipa::path(get, path = "/api/v1/workers/events", tag = "v1",
     responses((status = OK, body = WorkerEventsResponse)))]
 pub async fn get_worker_events(State(master): State<Master>) -> Reply<WorkerEventsResponse> {
-    let workers = master.workers().await?.into_iter();
+    let workers = master.workers(false).await?.into_iter();
     let ordered = workers.filter(|one| one.event() != pb::WorkerEvent::None);
     let events = ordered.map(|one| WorkerEventData {
         event: WorkerEventInfoData {
@@ -253,9 +262,9 @@ struct TopologyInfo {
 /// Lists the workers by rack.
 #[utoipa::path(get, path = "/api/v1/workers/topology", tag = "v1",
     responses((status = OK, body = TopologyResponse)))]
-async fn get_workers_topology(master: State<Master>) -> Reply<TopologyResponse> {
+async fn get_workers_topology(State(master): State<Master>) -> Reply<TopologyResponse> {
     let mut racks = BTreeMap::<_, Vec<_>>::new();
-    for worker in get_workers(master).await?.0.workers {
+    for worker in brief_lists(&master).await?.workers {
         (racks.entry(worker.network_location).or_default()).push(worker.id.name());
     }
     let topologies = racks

@@ -64,32 +64,29 @@ async fn worker_info(master: State<Master>) -> Reply {
 
 /// The `lostWorkers` of `/api/v1/workers`.
 #[utoipa::path(get, path = "/lostWorkers", tag = "older", responses((status = OK, body = String)))]
-async fn lost_workers(master: State<Master>) -> Reply {
-    let lost = workers::get_workers(master).await?.0.lost_workers;
+async fn lost_workers(State(master): State<Master>) -> Reply {
+    let lost = workers::brief_lists(&master).await?.lost_workers;
     Ok(Text::titled(23, "Lost Workers in Master", 24).dated(lost))
 }
 
 /// The `excludedWorkers` of `/api/v1/workers`.
 #[utoipa::path(get, path = "/excludedWorkers", tag = "older", responses((status = OK, body = String)))]
-async fn excluded_workers(master: State<Master>) -> Reply {
-    let workers = workers::get_workers(master).await?.0.excluded_workers;
+async fn excluded_workers(State(master): State<Master>) -> Reply {
+    let workers = workers::brief_lists(&master).await?.excluded_workers;
     Ok(Text::titled(21, "Excluded Workers in Master", 22).lines(names(workers)))
 }
 
 /// The `shutdownWorkers` of `/api/v1/workers`.
 #[utoipa::path(get, path = "/shutdownWorkers", tag = "older", responses((status = OK, body = String)))]
-async fn shutdown_workers(master: State<Master>) -> Reply {
-    let workers = workers::get_workers(master).await?.0.shutdown_workers;
+async fn shutdown_workers(State(master): State<Master>) -> Reply {
+    let workers = workers::brief_lists(&master).await?.shutdown_workers;
     Ok(Text::titled(21, "Shutdown Workers in Master", 22).lines(names(workers)))
 }
 
 /// The `decommissioningWorkers` of `/api/v1/workers`.
 #[utoipa::path(get, path = "/decommissionWorkers", tag = "older", responses((status = OK, body = String)))]
-async fn decommission_workers(master: State<Master>) -> Reply {
-    let workers = workers::get_workers(master)
-        .await?
-        .0
-        .decommissioning_workers;
+async fn decommission_workers(State(master): State<Master>) -> Reply {
+    let workers = workers::brief_lists(&master).await?.decommissioning_workers;
     Ok(Text::titled(21, "Decommission Workers in Master", 22).lines(names(workers)))
 }
 
