@@ -151,7 +151,11 @@ impl Worker {
         self.record.set_state(state);
     }
 
-    fn leave(&mut self) {
+    fn leave(&mut self, has_finished_draining: bool) {
+        let is_empty = self.record.state() == WorkerState::Idle
+            || (self.heard_at.is_some() && self.usage.is_empty());
+        // One that goes in the middle of its draining takes data with it.
+        self.record.is_drained &= has_finished_draining || is_empty;
         self.gone_at = Some(epoch_millis());
         self.usage.clear();
     }
@@ -353,7 +357,11 @@ impl Workers {
 
     /// Takes a worker's word that it has left.
     pub fn lose(&mut self, id: &WorkerId) {
-        self.update(id, Worker::leave);
+        self.update(id, |worker| {
+            // Celeborn's worker sends no heartbeat between the end of its draining and this.
+            let has_finished = worker.record.state() == WorkerState::InDecommission;
+            worker.leave(has_finished);
+        });
     }
 
     pub fn sweep(&mut self, now: Instant) {
@@ -364,14 +372,10 @@ impl Workers {
             .filter(|(_, worker)| silence(worker.silent_since) >= timeout);
         for id in Vec::from_iter(silent.map(|(id, _)| id.clone())) {
             self.update(&id, |worker| {
-                let is_empty = worker.record.state() == WorkerState::Idle
-                    || (worker.heard_at.is_some() && worker.usage.is_empty());
-                // One that died in the middle of its draining has taken data with it.
-                worker.record.is_drained &= is_empty;
+                worker.leave(false);
                 if !worker.record.is_drained {
                     warn!("worker {id} has been silent for {timeout:?}");
                 }
-                worker.leave();
             });
         }
         let kept_for = timeout.saturating_add(GONE_RETENTION);

@@ -183,16 +183,19 @@ impl<'a> Heartbeat<'a> {
 
     /// A worker that is reported lost has its files given up, so one that will be back is not.
     pub async fn say_goodbye(&mut self) -> Result<(), AskError> {
-        let state = self.shared.life.borrow().state;
-        let is_drained = state == WorkerState::InDecommission
-            || (self.shared.identity.lock().is_decommissioned
-                && self.shared.data.shuffles().is_empty());
-        if is_drained {
+        let (state, held) = (self.shared.life.borrow().state, self.shared.data.shuffles());
+        let was_draining =
+            state == WorkerState::InDecommission || self.shared.identity.lock().is_decommissioned;
+        if was_draining && held.is_empty() {
             // A worker that held nothing may be done before a heartbeat has said so.
             self.report_decommission().await?;
         } else if state == WorkerState::InGraceful {
             return self.report_unavailable().await;
         }
+        // What it holds as it exits tells the master whether data is lost.
+        let mut report = self.report(&held);
+        (report.worker_status.get_or_insert_default()).set_state(WorkerState::InExit);
+        let _: pb::HeartbeatFromWorkerResponse = self.masters.ask(&report).await?;
         let info = self.shared.id.to_info();
         let request = pb::WorkerLost {
             host: info.host,

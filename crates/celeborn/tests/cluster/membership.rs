@@ -265,3 +265,23 @@ async fn an_order_to_exit_at_once_waits_for_nothing() {
     soon(&mut worker.task).await.unwrap();
     master.sees(worker.id(), Standing::Lost).await;
 }
+
+#[tokio::test]
+async fn a_worker_that_leaves_with_files_in_the_middle_of_its_draining_is_lost() {
+    use WorkerEvent::{Decommission, DecommissionThenIdle, Immediately};
+    let impatient = settings(&[("celeborn.worker.decommission.forceExitTimeout", "1s")]);
+    for orders in [&[DecommissionThenIdle, Immediately][..], &[Decommission]] {
+        let (host, machine) = (Machine::new(), Machine::new());
+        let master = host.master(&settings(&[]));
+        let mut worker = machine.worker(&impatient, &[host.port()]).await;
+        write(&host.connect().await, "app-0", false).await;
+        for &order in orders {
+            worker.order(order).await.unwrap();
+            if order == DecommissionThenIdle {
+                master.sees(worker.id(), Standing::Decommissioning).await;
+            }
+        }
+        soon(&mut worker.task).await.unwrap();
+        master.sees(worker.id(), Standing::Lost).await;
+    }
+}
