@@ -141,6 +141,10 @@ impl WorkerArgs {
             if !settings.get(&MASTER_KEYS.schemes)?.is_empty() {
                 let (key, own) = (MASTER_KEYS.schemes.key(), WORKER_KEYS.schemes.key());
                 let reason = format!("a master inside a worker shares its port, and follows {own}");
+                if settings.get(&WORKER_KEYS.schemes)?.is_empty() {
+                    let problem = format!("Croupier does not give this protection: {reason}");
+                    return Err(settings.invalid(key, &problem));
+                }
                 no_effect(&mut settings, key, &reason);
             }
         }

@@ -80,6 +80,7 @@ fn a_near_miss_is_pointed_out() {
 fn a_protection_that_is_not_given_stops_the_role_that_is_asked_for_it() {
     for (role, key, value) in [
         ("master", "master.http.auth.supportedSchemes", "BASIC"),
+        ("worker", "master.http.auth.supportedSchemes", "BASIC"),
         ("worker", "worker.http.auth.supportedSchemes", "NEGOTIATE"),
         ("master", "master.http.ssl.enabled", "TRUE"),
         ("worker", "worker.http.ssl.enabled", "true"),
