@@ -6,20 +6,27 @@ use std::fmt;
 use super::{Invalid, MAX_NAME_BYTES, MAX_VALUE_BYTES, excerpt};
 use crate::protocol::{WorkerId, is_plain_host};
 
-/// Tags that a worker must all have.
+/// Of one expression. An offer tries each on every worker.
+const MAX_TAGS: usize = 16;
+
+/// Tags that a worker must all have, in order of their names.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct TagExpression(Vec<String>);
 
 impl TagExpression {
     /// The error says what was expected.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let expected = || format!("tags with commas between, in up to {MAX_VALUE_BYTES} bytes");
+        let expected =
+            || format!("up to {MAX_TAGS} tags with commas between, in {MAX_VALUE_BYTES} bytes");
         if text.len() > MAX_VALUE_BYTES {
             return Err(expected());
         }
         let names = (text.split(',').map(str::trim)).filter(|name| !name.is_empty());
-        let names = names.map(|name| Tags::check_name(name).map(|()| name.to_owned()));
-        (names.collect::<Result<_, _>>().map(Self)).map_err(|_| expected())
+        let names = BTreeSet::from_iter(names);
+        if names.len() > MAX_TAGS || names.iter().any(|name| Tags::check_name(name).is_err()) {
+            return Err(expected());
+        }
+        Ok(Self(names.into_iter().map(String::from).collect()))
     }
 
     pub fn is_empty(&self) -> bool {

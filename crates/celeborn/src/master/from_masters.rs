@@ -92,6 +92,7 @@ impl Tenure {
     }
 
     pub(super) fn overview(&self) -> pb::Overview {
+        let quotas = self.apply(|cluster, _| cluster.quotas()).rows();
         let cluster = self.cluster.lock();
         let applications = (cluster.applications.live()).map(|(id, one)| pb::ApplicationOverview {
             id: id.clone(),
@@ -129,7 +130,7 @@ impl Tenure {
         let mut overview = pb::Overview {
             applications: applications.collect(),
             workers: workers.collect(),
-            quotas: cluster.quotas(),
+            quotas,
             ..Default::default()
         };
         let workers = &cluster.workers;

@@ -118,6 +118,8 @@ pub(super) fn list(shared: &Shared) -> Vec<Metric> {
     // A follower leaves these out, since to an alert its zeros would be an empty cluster.
     if let Some(tenure) = shared.tenure() {
         all.extend(of_cluster(&tenure.cluster.lock()));
+        let quotas = tenure.cluster.lock().quotas();
+        all.extend(of_quotas(&quotas.rows()));
     }
     all
 }
@@ -178,7 +180,6 @@ fn of_cluster(cluster: &Cluster) -> Vec<Metric> {
     for (user, amount) in users.largest() {
         all.extend(consumption::of_user(OF_USER, user, amount));
     }
-    all.extend(of_quotas(&cluster.quotas()));
     all
 }
 

@@ -155,26 +155,17 @@ impl<'a> Quota<'a> {
     }
 }
 
-impl Cluster {
-    /// Why the user may start no shuffle.
-    pub fn excess(&self, user: &pb::UserIdentifier) -> Option<String> {
-        let key = user.key();
-        SCOPES.iter().find_map(|scope| {
-            let quota = Quota::of(scope.holder(&key)?, self.dynamic.levels());
-            if quota.limits == [None; 2] {
-                return None;
-            }
-            let users = self.workers.usage.users();
-            let sharers = users.filter(|(key, _)| scope.holder(key) == Some(quota.holder));
-            let used = sharers.fold([0; 2], |sum, (_, user)| add(sum, user.stored()));
-            let which = (0..2).find(|&which| quota.is_reached(used, which))?;
-            Some(quota.describe(used, which))
-        })
-    }
+/// Limits and use at one moment, so that a long list of them is made without the cluster's lock.
+pub(super) struct Snapshot {
+    levels: Arc<Levels>,
+    /// By user key.
+    stored: Vec<(String, Amount)>,
+}
 
+impl Snapshot {
     /// Those of the cluster, of all who store anything, and of all with a limit of their own.
-    pub fn quotas(&self) -> Vec<pb::Quota> {
-        let levels = self.dynamic.levels();
+    pub fn rows(&self) -> Vec<pb::Quota> {
+        let levels = &self.levels;
         let mut used = BTreeMap::from([(("", ""), [0; 2])]);
         for (tenant, user, values) in levels.iter() {
             let scope = Scope::of((tenant, user));
@@ -182,10 +173,10 @@ impl Cluster {
                 used.extend([((tenant, ""), [0; 2]), ((tenant, user), [0; 2])]);
             }
         }
-        for (key, user) in self.workers.usage.users() {
+        for (key, stored) in &self.stored {
             for holder in SCOPES.iter().filter_map(|scope| scope.holder(key)) {
                 let sum = used.entry(holder).or_default();
-                *sum = add(*sum, user.stored());
+                *sum = add(*sum, *stored);
             }
         }
         let rows = used.into_iter().map(|(holder, [stored_bytes, files])| {
@@ -200,6 +191,36 @@ impl Cluster {
             }
         });
         rows.collect()
+    }
+}
+
+impl Cluster {
+    /// Why the user may start no shuffle.
+    pub fn excess(&self, user: &pb::UserIdentifier) -> Option<String> {
+        let key = user.key();
+        SCOPES.iter().find_map(|scope| {
+            let quota = Quota::of(scope.holder(&key)?, self.dynamic.levels());
+            if quota.limits == [None; 2] {
+                return None;
+            }
+            let prefix = match scope.reach {
+                Reach::User => &key,
+                Reach::Tenant => pb::UserIdentifier::tenant_prefix(&key),
+                Reach::System => "",
+            };
+            let sharers = self.workers.usage.users_with_prefix(prefix);
+            let used = sharers.fold([0; 2], |sum, user| add(sum, user.stored()));
+            let which = (0..2).find(|&which| quota.is_reached(used, which))?;
+            Some(quota.describe(used, which))
+        })
+    }
+
+    pub fn quotas(&self) -> Snapshot {
+        let users = self.workers.usage.users();
+        Snapshot {
+            levels: self.dynamic.levels().clone(),
+            stored: (users.map(|(key, user)| (key.to_owned(), user.stored()))).collect(),
+        }
     }
 
     /// Changes the dynamic settings. Whoever fits a raised quota is no longer interrupted.

@@ -189,6 +189,11 @@ impl pb::UserIdentifier {
         }
     }
 
+    /// How the keys of all users of this key's tenant begin.
+    pub fn tenant_prefix(key: &str) -> &str {
+        (key.split_inclusive("`.`").next()).unwrap_or(key)
+    }
+
     /// Whether a key has this name of a tenant or a user unchanged.
     pub fn is_plain(name: &str) -> bool {
         key_part(name) == name

@@ -229,6 +229,16 @@ async fn the_nearest_level_sets_a_quota_from_the_next_check_on() {
 }
 
 #[tokio::test]
+async fn a_name_shares_no_quota_with_those_that_begin_like_it() {
+    let machine = Machine::new();
+    let _master = machine.master(&settings(&[(USER_BYTES, "100"), (TENANT_BYTES, "150")]));
+    let connection = machine.connect().await;
+    let held = [("t.a", 60), ("t.ab", 60), ("tt.a", 90), ("tt.b", 90)];
+    store(&connection, &held).await;
+    assert_eq!(refused(&connection, &held).await, ["tt.a", "tt.b"]);
+}
+
+#[tokio::test]
 async fn an_interruption_ends_when_the_quota_is_raised() {
     let machine = Machine::new();
     let running = machine.master(&settings(&[]));
@@ -251,9 +261,11 @@ async fn a_bad_change_is_refused_whole_and_by_name() {
     let running = machine.master(&settings(&[]));
     let master = &running.master;
     let long = "x".repeat(600);
+    let many = String::from_iter((0..17).map(|number| format!("{number},")));
     for (level, key, value, cause) in [
         (level("t"), USER_BYTES, "1.5g", "expected a size"),
         (level("t"), TAGS, &*long, "512 bytes"),
+        (level("t"), TAGS, &*many, "up to 16 tags"),
         (
             level("t"),
             "celeborn.master.port",
@@ -297,10 +309,12 @@ async fn a_shuffle_goes_only_to_workers_with_every_tag_of_the_expression_that_co
     let running = machine.master(&settings(&[]));
     let (master, connection) = (&running.master, machine.connect().await);
     tag_three_workers(master, &connection).await;
+    let repeated = "ssd,".repeat(100);
     let of = async |who, client_tags| offered(&connection, slots_of(who, client_tags)).await;
     assert_eq!(of("t.a", "").await, [1, 2, 3]);
     assert_eq!(of("t.a", "ssd").await, [1, 2]);
     assert_eq!(of("t.a", " ssd , prod,").await, [2]);
+    assert_eq!(of("t.a", &repeated).await, [1, 2]);
 
     set(master, "t", TAGS, "prod").await;
     assert_eq!(of("t.a", "ssd").await, [2, 3]);
@@ -365,7 +379,7 @@ async fn the_log_beats_the_file_which_beats_the_static_settings() {
     let (master, connection) = (&running.master, machine.connect().await);
     store(&connection, &[("t.a", 1), ("u.a", 1)]).await;
     let limits = || {
-        let quotas = master.own_quotas().unwrap().into_iter();
+        let quotas = master.own_overview().unwrap().quotas.into_iter();
         Vec::from_iter(quotas.filter_map(|one| one.max_bytes))
     };
     assert_eq!(limits(), [200, 100]);
@@ -407,7 +421,7 @@ async fn a_bad_file_keeps_its_last_good_values_and_stops_a_start() {
     let settings = file.settings(&[]);
     let running = machine.master(&settings);
     let master = &running.master;
-    let limit = || master.own_quotas().unwrap()[1].max_bytes;
+    let limit = || master.own_overview().unwrap().quotas[1].max_bytes;
     let says = |cause: &str| master.file_problem().is_some_and(|why| why.contains(cause));
     for (text, cause) in [
         (for_tenant_t(TENANT_BYTES, "lots"), "found \"lots\""),

@@ -58,11 +58,6 @@ impl Master {
     pub fn file_problem(&self) -> Option<String> {
         self.0.config.sources.file.reading().problem
     }
-
-    /// What the cluster, each tenant and each user stores, and may store. `None` unless it leads.
-    pub fn own_quotas(&self) -> Option<Vec<pb::Quota>> {
-        Some(self.0.tenure()?.cluster.lock().quotas())
-    }
 }
 
 impl Tenure {

@@ -8,6 +8,7 @@ mod share;
 mod traffic;
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -86,6 +87,12 @@ impl Usage {
     pub fn users(&self) -> impl Iterator<Item = (&str, &UserUsage)> + Clone {
         let held = (self.users.iter()).filter(|(_, user)| share::is_held(&user.stored));
         held.map(|(key, user)| (key.as_str(), user))
+    }
+
+    /// Those whose keys begin so.
+    pub fn users_with_prefix(&self, prefix: &str) -> impl Iterator<Item = &UserUsage> {
+        let from = (self.users).range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        from.map_while(move |(key, user)| key.starts_with(prefix).then_some(user))
     }
 
     /// How near the table is to its bound.
