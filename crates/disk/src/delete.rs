@@ -14,7 +14,7 @@ use crate::{Dir, Io, Op, Tenant};
 
 /// Each level holds a descriptor. Spark makes no directories in its hashed ones.
 const MAX_DEPTH: usize = 4;
-const LISTING: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY);
+pub(crate) const LISTING: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY);
 
 type Filter = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
@@ -185,10 +185,10 @@ fn remove_if_empty(io: &Io<'_>, path: &Path) {
     }
 }
 
-fn is_self_or_parent(name: &CStr) -> bool {
+pub(crate) fn is_self_or_parent(name: &CStr) -> bool {
     name == c"." || name == c".."
 }
 
-fn is_absent(error: &io::Error) -> bool {
+pub(crate) fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
 }

@@ -100,5 +100,5 @@ pub use lifecycle::CLEANUP_INTERVAL;
 pub use registry::stored_registration;
 pub use resolver::BlockResolver;
 pub use security::{SecretError, SecretStorage};
-pub use settings::SHUTDOWN_TIMEOUT;
+pub use settings::{MEASURING_PAUSE, SHUTDOWN_TIMEOUT};
 pub use streams::{Stream, StreamManager, StreamTable};

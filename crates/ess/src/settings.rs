@@ -56,6 +56,12 @@ pub(crate) const CONFINE_TO_APPCACHE: Setting<bool> = Setting::flag(
      usercache/<user>/appcache/<application id>/. On with --hadoop-conf-dir.",
 );
 #[doc(hidden)]
+pub const MEASURING_PAUSE: Setting<Duration> = Setting::seconds(
+    "croupier.usage.interval",
+    "10s",
+    "The pause between two [measurements of each application's files](status.md#stored-bytes); 0 is never.",
+);
+#[doc(hidden)]
 pub const SHUTDOWN_TIMEOUT: Setting<Duration> = Setting::seconds(
     "croupier.shutdown.timeout",
     "10s",
@@ -76,6 +82,7 @@ pub(crate) const DECLARATIONS: &[Declaration] = &[
     KEEP_ALIVE.declaration,
     SERVES_RDD_BLOCKS.declaration,
     CONFINE_TO_APPCACHE.declaration,
+    MEASURING_PAUSE.declaration,
     SHUTDOWN_TIMEOUT.declaration,
 ];
 

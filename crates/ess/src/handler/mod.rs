@@ -2,6 +2,7 @@
 
 mod applications;
 mod cleanup;
+mod footprints;
 mod messages;
 mod upgrade;
 
@@ -19,6 +20,7 @@ use croupier_disk::{DiskStatus, Disks};
 use croupier_state::Store;
 
 pub use self::applications::{Application, Removal};
+use self::footprints::Footprints;
 use crate::blocks::Indexes;
 use crate::budget::{Budget, Descriptors, memory_limit};
 use crate::lifecycle::{self, Watchers};
@@ -36,6 +38,7 @@ pub struct Handler {
     service: Arc<Service>,
     server_options: croupier_net::Options,
     shutdown_timeout: Duration,
+    footprints: Footprints,
     /// Only one that the handler opened itself.
     own_store: Option<Arc<Store>>,
     /// `None` in the clone that the watchers hold, which must not keep them alive.
@@ -176,6 +179,7 @@ impl Handler {
             service: Arc::new(service),
             server_options,
             shutdown_timeout,
+            footprints: Footprints::default(),
             own_store: None,
             watchers: None,
         };

@@ -145,6 +145,12 @@ impl Merges {
         Ok(self.shared.store.commit(batch))
     }
 
+    /// Where an application's merged files are.
+    pub(crate) fn dirs_of(&self, app_id: &str) -> Vec<Dir> {
+        let attempts = self.attempts.read();
+        (attempts.get(app_id)).map_or_else(Vec::new, |attempt| attempt.files.dirs.all().to_vec())
+    }
+
     /// Forgets an application. With `clean_up` its merged files go too.
     pub(crate) fn forget(
         &self,

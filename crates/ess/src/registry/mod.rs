@@ -360,9 +360,20 @@ fn cost(key: &[u8], value: &[u8]) -> usize {
 }
 
 fn is_in_appcache(relative: &Path, app_id: &str) -> bool {
+    appcache_of(relative).is_some_and(|(_, owner)| owner == app_id)
+}
+
+/// The user and the application for whom YARN has made a directory.
+pub(crate) fn appcache_of(relative: &Path) -> Option<(&str, &str)> {
     let mut names = relative.iter().map(|name| name.to_str());
-    matches!(
-        std::array::from_fn(|_| names.next().flatten()),
-        [Some("usercache"), Some(_), Some("appcache"), Some(owner), Some(_)] if owner == app_id
-    )
+    match std::array::from_fn(|_| names.next().flatten()) {
+        [
+            Some("usercache"),
+            Some(user),
+            Some("appcache"),
+            Some(app_id),
+            Some(_),
+        ] => Some((user, app_id)),
+        _ => None,
+    }
 }

@@ -6,6 +6,7 @@ mod bounds;
 mod cleanup;
 mod crowds;
 mod fetch;
+mod footprints;
 mod isolation;
 mod local_dirs;
 mod merge;
