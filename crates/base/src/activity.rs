@@ -1,6 +1,6 @@
 //! What each application costs this process, and what has failed for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::hash::BuildHasher;
 use std::iter::Sum;
 use std::sync::Arc;
@@ -78,6 +78,38 @@ pub struct Failures {
     pub last_application: String,
     /// What it said.
     pub last_message: String,
+    periods: Periods,
+}
+
+impl Failures {
+    /// How many in the [`WINDOW`], and up to a [`CHECKPOINT_INTERVAL`] before it.
+    pub fn recent(&self) -> u64 {
+        self.periods.count(Instant::now())
+    }
+}
+
+/// When each period of the window began, and how many events it has had.
+#[derive(Clone, Debug, Default)]
+struct Periods(VecDeque<(Instant, u64)>);
+
+impl Periods {
+    const KEPT_FOR: Duration = WINDOW.saturating_add(CHECKPOINT_INTERVAL);
+
+    fn add(&mut self, now: Instant) {
+        self.0.retain(|period| now < period.0 + Self::KEPT_FOR);
+        match self.0.back_mut() {
+            Some((start, count)) if now < *start + CHECKPOINT_INTERVAL => *count += 1,
+            _ => self.0.push_back((now, 1)),
+        }
+    }
+
+    fn count(&self, now: Instant) -> u64 {
+        let recent = self
+            .0
+            .iter()
+            .filter(|period| now < period.0 + Self::KEPT_FOR);
+        recent.map(|period| period.1).sum()
+    }
 }
 
 impl Activity {
@@ -97,6 +129,14 @@ impl Activity {
     /// Where to count what belongs to no tenant.
     pub fn unattributed(&self) -> Usage {
         self.0.unattributed.clone()
+    }
+
+    /// Moves received bytes from [`unattributed`](Self::unattributed) to their owner.
+    pub fn claim_received(&self, owner: &Usage, bytes: u64) {
+        // So that the total is never read in between.
+        let _tenants = self.0.tenants.write();
+        self.0.unattributed.0.received.fetch_sub(bytes, Relaxed);
+        owner.add_received(bytes);
     }
 
     /// The figures of each tenant now.
@@ -129,12 +169,15 @@ impl Activity {
         let shorten = |text: &str| text.chars().take(MAX_TEXT_CHARS).collect();
         let (last_application, last_message) = (shorten(application), shorten(message));
         let mut failures = self.0.failures.lock();
-        let count = failures.get(cause).map_or(0, |earlier| earlier.count) + 1;
+        let earlier = failures.remove(cause).map(|one| (one.count, one.periods));
+        let ((count, mut periods), now) = (earlier.unwrap_or_default(), Instant::now());
+        periods.add(now);
         let latest = Failures {
-            count,
-            last_at: Instant::now(),
+            count: count + 1,
+            last_at: now,
             last_application,
             last_message,
+            periods,
         };
         failures.insert(cause, latest);
     }
@@ -319,5 +362,14 @@ mod tests {
         let failures = &activity.failures()["io"];
         assert_eq!((failures.count, &*failures.last_application), (2, "second"));
         assert_eq!(failures.last_message.chars().count(), MAX_TEXT_CHARS);
+    }
+
+    #[test]
+    fn an_hour_of_failures_leaves_one_window_of_them() {
+        let (mut periods, start) = (Periods::default(), Instant::now());
+        (1..=1800).for_each(|step| periods.add(start + step * SAMPLE_INTERVAL));
+        let end = start + 1800 * SAMPLE_INTERVAL;
+        assert_eq!((periods.count(end), periods.0.len()), (165, 11));
+        assert_eq!(periods.count(end + Periods::KEPT_FOR), 0);
     }
 }

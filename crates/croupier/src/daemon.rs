@@ -113,7 +113,7 @@ impl Daemon {
     }
 
     fn own_metrics(&self) -> Vec<Metric> {
-        let mut metrics = usage::metrics(&*self.role, &self.history.baseline());
+        let mut metrics = usage::metrics(&*self.role, &self.history);
         metrics.extend(process::metrics());
         metrics.extend(Health::of(self).metrics());
         metrics.push(self.log.metric());

@@ -110,10 +110,16 @@ impl Role for ShuffleService {
     }
 
     fn applications(&self) -> Vec<Application> {
-        let summary = |app_id: String| Application {
-            executors: self.handler.executor_count(&app_id) as u32,
-            app_id,
-            ..Application::default()
+        let summary = |app_id: String| {
+            let footprint = self.handler.footprint(&app_id);
+            Application {
+                executors: self.handler.executor_count(&app_id) as u32,
+                bytes: footprint.bytes.unwrap_or(0),
+                is_unmeasured: footprint.bytes.is_none(),
+                user: footprint.user,
+                app_id,
+                ..Application::default()
+            }
         };
         self.handler
             .application_ids()

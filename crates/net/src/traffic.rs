@@ -6,6 +6,8 @@ pub(crate) struct Traffic {
     activity: Activity,
     tenant: Option<Tenant>,
     usage: Usage,
+    /// The bytes that came before any application was named, which can be a whole large push.
+    unclaimed: u64,
     blocked: Option<Waiting>,
 }
 
@@ -15,6 +17,7 @@ impl Traffic {
             activity: activity.clone(),
             tenant: None,
             usage: activity.unattributed(),
+            unclaimed: 0,
             blocked: None,
         }
     }
@@ -23,9 +26,15 @@ impl Traffic {
         if self.tenant.replace(tenant) != Some(tenant) {
             self.usage = self.activity.usage(tenant);
         }
+        if self.unclaimed > 0 {
+            (self.activity).claim_received(&self.usage, std::mem::take(&mut self.unclaimed));
+        }
     }
 
-    pub(crate) fn note_read(&self, bytes: usize) {
+    pub(crate) fn note_read(&mut self, bytes: usize) {
+        if self.tenant.is_none() {
+            self.unclaimed += bytes as u64;
+        }
         self.usage.add_received(bytes as u64);
     }
 

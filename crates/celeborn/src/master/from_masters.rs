@@ -128,6 +128,7 @@ impl Tenure {
             }
         });
         let mut overview = pb::Overview {
+            refusals: pb::RecentFailures::of(&self.metrics.refusals),
             applications: applications.collect(),
             workers: workers.collect(),
             quotas,

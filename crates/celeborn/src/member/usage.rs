@@ -131,3 +131,45 @@ impl From<pb::Traffic> for Figures {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn holding(id: &str) -> Consumption {
+        let held = pb::ResourceConsumption {
+            applications: [(id.to_owned(), Default::default())].into(),
+            ..Default::default()
+        };
+        [("user".to_owned(), held)].into()
+    }
+
+    fn sent(report: &pb::TrafficReport) -> Vec<(&str, u64)> {
+        let all = report.applications.iter();
+        Vec::from_iter(all.map(|one| (&*one.id, one.traffic.unwrap().sent_bytes)))
+    }
+
+    #[test]
+    fn a_report_is_repeated_until_it_is_answered_and_the_next_has_the_rest() {
+        let activity = Activity::default();
+        let (mut reporter, usage) = (
+            Reporter::new(activity.clone()),
+            activity.usage(Tenant::named("a")),
+        );
+        usage.add_sent(5);
+        let first = reporter.report(&holding("a"));
+        usage.add_sent(7);
+        let again = reporter.report(&holding("a"));
+        assert_eq!((again.number, sent(&again)), (first.number, vec![("a", 5)]));
+
+        reporter.note_answer();
+        assert!(reporter.has_news(&holding("a")));
+        let last = reporter.report(&Consumption::new());
+        assert_eq!(sent(&last), [("a", 7)], "it has left meanwhile");
+        assert_ne!(last.number, first.number);
+
+        reporter.note_answer();
+        activity.unattributed().add_sent(100);
+        assert!(!reporter.has_news(&Consumption::new()));
+    }
+}

@@ -25,6 +25,7 @@ impl From<WorkerOverview> for Worker {
             state: worker.standing,
             disks: worker.disks,
             free_bytes: worker.free_bytes,
+            stored_bytes: worker.stored_bytes,
             used_slots: worker.used_slots,
             seconds_since_heartbeat: worker.seconds_since_heartbeat,
         }

@@ -268,9 +268,7 @@ fn apps(action: Option<AppAction>, options: &Options) -> Outcome<ExitCode> {
             let list = control
                 .list_applications(ListApplicationsRequest {})
                 .map_err(explain)?;
-            options.print(&list, |list| {
-                report::applications(&status.role, &list.applications)
-            })
+            options.print(&list, |list| report::usage(&status.role, list))
         }
         Some(AppAction::Describe { app }) => {
             let answer = control.describe_application(DescribeApplicationRequest { app_id: app });

@@ -18,6 +18,7 @@ use super::protocol::*;
 use super::{metrics, worker_changes};
 use crate::daemon::Daemon;
 use crate::health::{Health, Readiness};
+use crate::usage::{self, Usage};
 use crate::{logging, role};
 
 type Outcome<T> = Result<T, RemoteException>;
@@ -132,15 +133,12 @@ impl Control for Methods {
         _: &Context,
         _: ListApplicationsRequest,
     ) -> Outcome<ListApplicationsResponse> {
-        let role = &self.daemon.role;
-        let applications = by_id(match role.master() {
-            Some(master) if role.name() == "master" => {
-                let overview = master.overview().await.map_err(refusal)?;
-                overview.applications.into_iter().map(Into::into).collect()
-            }
-            _ => role.applications(),
-        });
-        Ok(ListApplicationsResponse { applications })
+        let role = &*self.daemon.role;
+        let usage = match usage::source(role) {
+            Some(master) => Usage::of_cluster(&master.overview().await.map_err(refusal)?),
+            None => Usage::of_node(role, &self.daemon.history),
+        };
+        Ok(usage.into())
     }
 
     async fn describe_application(

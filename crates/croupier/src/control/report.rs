@@ -3,8 +3,9 @@
 use comfy_table::{Table, presets};
 
 use super::protocol::{
-    Application, ApplicationStoppedResponse, DescribeApplicationResponse, DrainResponse, Master,
-    ReloadResponse, Shuffle, StatusResponse, Worker,
+    Application, ApplicationStoppedResponse, DescribeApplicationResponse, DrainResponse,
+    ListApplicationsResponse, Master, ReloadResponse, Shuffle, StatusResponse, Traffic, User,
+    Worker,
 };
 use crate::logging::one_line;
 
@@ -58,7 +59,94 @@ pub fn readiness(status: &StatusResponse) -> String {
     }
 }
 
-pub fn applications(role: &str, applications: &[Application]) -> String {
+pub fn usage(role: &str, list: &ListApplicationsResponse) -> String {
+    if list.applications.is_empty() {
+        return "No applications.".to_owned();
+    }
+    let stored = |bytes, is_unmeasured| {
+        if is_unmeasured {
+            "?".to_owned()
+        } else {
+            size(bytes)
+        }
+    };
+    let name = |tenant: &str, user: &str| match (tenant, user) {
+        (_, "") => "-".to_owned(),
+        ("", user) => user.to_owned(),
+        (tenant, user) => format!("{tenant}/{user}"),
+    };
+    let application = |app: &Application| {
+        let [sent, received, disk, network] = traffic(app.recent);
+        let parts = if role == NODE_LOCAL {
+            app.executors
+        } else {
+            app.shuffles
+        };
+        let (id, user) = (app.app_id.clone(), name(&app.tenant, &app.user));
+        let stored = stored(app.bytes, app.is_unmeasured);
+        [
+            id,
+            parts.to_string(),
+            stored,
+            sent,
+            received,
+            disk,
+            network,
+            user,
+        ]
+    };
+    let user = |user: &User| {
+        let [sent, received, disk, network] = traffic(user.recent);
+        let (name, count) = (
+            name(&user.tenant, &user.user),
+            user.applications.to_string(),
+        );
+        let stored = stored(user.bytes, user.is_unmeasured);
+        [name, count, stored, sent, received, disk, network]
+    };
+    let parts = if role == NODE_LOCAL {
+        "EXECUTORS"
+    } else {
+        "SHUFFLES"
+    };
+    let [sent, received, disk, network] = ["SENT", "RECEIVED", "DISK WAIT", "NETWORK WAIT"];
+    let titles = [
+        "APPLICATION",
+        parts,
+        "STORED",
+        sent,
+        received,
+        disk,
+        network,
+        "USER",
+    ];
+    let mut text = titled(titles, list.applications.iter().map(application)) + "\n\n";
+    if !list.users.is_empty() {
+        let titles = [
+            "USER",
+            "APPLICATIONS",
+            "STORED",
+            sent,
+            received,
+            disk,
+            network,
+        ];
+        text += &(titled(titles, list.users.iter().map(user)) + "\n\n");
+    }
+    text + "Traffic and waits are those of the last 5 minutes."
+}
+
+fn traffic(recent: Option<Traffic>) -> [String; 4] {
+    let recent = recent.unwrap_or_default();
+    [
+        size(recent.sent_bytes),
+        size(recent.received_bytes),
+        format!("{:.1} s", recent.disk_wait_seconds),
+        format!("{:.1} s", recent.network_wait_seconds),
+    ]
+}
+
+fn applications(role: &str, applications: &[Application]) -> String {
     if applications.is_empty() {
         return "No applications.".to_owned();
     }

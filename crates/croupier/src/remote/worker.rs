@@ -192,6 +192,7 @@ impl Role for WorkerRole {
             let application = all.entry(shuffle.key.app_id).or_default();
             application.shuffles += 1;
             application.bytes += shuffle.bytes;
+            (application.tenant, application.user) = (shuffle.tenant, shuffle.user);
         }
         let named = |(app_id, figures)| Application { app_id, ..figures };
         all.into_iter().map(named).collect()

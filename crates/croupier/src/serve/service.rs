@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use croupier_base::settings::Settings;
-use croupier_ess::{Handler, Server};
+use croupier_ess::{Handler, MEASURING_PAUSE, Server};
 use croupier_state::{OpenError, Store};
 
 use crate::config::{self, ServeArgs};
@@ -40,6 +40,7 @@ impl Setup<'_> {
     /// Finds what is wrong with the settings or the key files, and leaves the state alone.
     pub fn rehearse(&self) -> Result<(), StartError> {
         Watcher::new(self.settings, Counters::default())?;
+        self.settings.get(&MEASURING_PAUSE)?;
         Handler::with_store(self.settings, Arc::new(Store::volatile()))?.close();
         Ok(())
     }
@@ -48,6 +49,7 @@ impl Setup<'_> {
     pub fn open(&self, was_released: bool) -> Result<(Daemon, Opened), StartError> {
         let resource_manager = Counters::default();
         let watcher = Watcher::new(self.settings, resource_manager.clone())?;
+        let measuring_pause = self.settings.get(&MEASURING_PAUSE)?;
         let store = self.open_store(was_released)?;
         let handler = Handler::with_store(self.settings, store.clone())?;
         let role = ShuffleService {
@@ -60,6 +62,7 @@ impl Setup<'_> {
             store,
             handler,
             watcher,
+            measuring_pause,
         };
         Ok((daemon, opened))
     }
@@ -92,6 +95,7 @@ pub struct Opened {
     store: Arc<Store>,
     handler: Handler,
     watcher: Option<Watcher>,
+    measuring_pause: Duration,
 }
 
 impl Opened {
@@ -99,6 +103,10 @@ impl Opened {
         let server = self.handler.serve(shuffle)?;
         if let Some(watcher) = self.watcher {
             runner.spawn(watcher.keep_watching(self.handler.clone()));
+        }
+        if !self.measuring_pause.is_zero() {
+            let measuring = self.handler.clone().keep_measuring(self.measuring_pause);
+            runner.spawn(async { match measuring.await {} });
         }
         Ok(Service {
             store: self.store,

@@ -1,25 +1,44 @@
 //! The status page and its JSON. docs/status.md describes them.
 
+mod cluster;
 mod report;
 
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::http::header;
+use axum::http::{StatusCode, Uri, header};
 use axum::routing::{MethodRouter, get};
 use axum::{Json, Router};
+use croupier_base::activity::SAMPLE_INTERVAL;
 
 use crate::daemon::Daemon;
-use crate::usage;
+use cluster::LatestAnswer;
 use report::Report;
 
 /// Should a client's text ever reach the page as markup, it can neither run nor fetch anything.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'";
 
+macro_rules! scripts {
+    ($($name:literal),*) => {[$((concat!("/status/", $name), include_str!(concat!("page/", $name)))),*]};
+}
+
+const SCRIPTS: [(&str, &str); 7] = scripts!(
+    "cluster.js",
+    "format.js",
+    "page.js",
+    "parts.js",
+    "patch.js",
+    "plot.js",
+    "usage.js"
+);
+
 pub fn routes() -> Router<Arc<Daemon>> {
-    let script = "text/javascript; charset=utf-8";
-    Router::new()
+    let latest = Arc::new(LatestAnswer::default());
+    let json = async move |State(daemon): State<Arc<Daemon>>, uri: Uri| {
+        report(&daemon, &latest, &uri).await
+    };
+    let routes = Router::new()
         .route(
             "/",
             asset("text/html; charset=utf-8", include_str!("page/index.html")),
@@ -28,21 +47,16 @@ pub fn routes() -> Router<Arc<Daemon>> {
             "/status/page.css",
             asset("text/css", include_str!("page/page.css")),
         )
-        .route(
-            "/status/page.js",
-            asset(script, include_str!("page/page.js")),
-        )
-        .route(
-            "/status/plot.js",
-            asset(script, include_str!("page/plot.js")),
-        )
-        .route("/status/json", get(report))
+        .route("/status/json", get(json));
+    SCRIPTS.into_iter().fold(routes, |routes, (path, text)| {
+        routes.route(path, asset("text/javascript; charset=utf-8", text))
+    })
 }
 
 /// Feeds the daemon's history until the process ends.
 pub async fn keep_history(daemon: Arc<Daemon>) {
     loop {
-        tokio::time::sleep(usage::INTERVAL).await;
+        tokio::time::sleep(SAMPLE_INTERVAL).await;
         daemon.history.sample(&*daemon.role);
     }
 }
@@ -57,6 +71,18 @@ fn asset(content_type: &'static str, text: &'static str) -> MethodRouter<Arc<Dae
     get(async move || (headers, text))
 }
 
-async fn report(State(daemon): State<Arc<Daemon>>) -> Json<Report> {
-    Json(Report::of(&daemon))
+async fn report(
+    daemon: &Daemon,
+    latest: &LatestAnswer,
+    uri: &Uri,
+) -> Result<Json<Report>, (StatusCode, &'static str)> {
+    let mut parameters = uri.query().unwrap_or_default().split('&');
+    let limit = parameters.find_map(|one| one.strip_prefix("workers="));
+    let limit = (limit.map(str::parse).transpose())
+        .map_err(|_| (StatusCode::BAD_REQUEST, "`workers` must be a number"))?;
+    let answer = match daemon.role.master() {
+        Some(master) => Some(latest.get(master).await),
+        None => None,
+    };
+    Ok(Json(Report::of(daemon, answer.as_deref(), limit)))
 }

@@ -3,15 +3,17 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use croupier_base::activity::Activity;
+use croupier_base::activity::WINDOW;
 use croupier_base::metrics::{Metric, MetricKind};
-use croupier_celeborn::master::Master;
+use croupier_celeborn::protocol::pb;
 use serde::Serialize;
 
+use super::cluster::{Answer, Cluster};
 use crate::control::protocol::Worker;
 use crate::daemon::Daemon;
 use crate::health::Health;
-use crate::usage::{Checkpoint, Ranking, Sample, WINDOW};
+use crate::role::Role;
+use crate::usage::{self, Ranking, Sample, Usage, UserRanking};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -21,7 +23,9 @@ pub struct Report {
     window_seconds: u64,
     health: Health,
     memory: Memory,
+    cluster: Option<Cluster>,
     applications: Ranking,
+    users: UserRanking,
     failures: Vec<Failure>,
     workers: Option<Vec<Worker>>,
     /// What each timer in the samples measures.
@@ -38,7 +42,7 @@ struct Memory {
 
 #[derive(Serialize)]
 struct Failure {
-    cause: &'static str,
+    cause: String,
     count: u64,
     last_seconds_ago: u64,
     last_application: String,
@@ -46,18 +50,22 @@ struct Failure {
 }
 
 impl Report {
-    pub fn of(daemon: &Daemon) -> Self {
+    /// `answer` is the leader's, where there is a master.
+    pub fn of(daemon: &Daemon, answer: Option<&Answer>, worker_limit: Option<usize>) -> Self {
         let (role, history) = (&*daemon.role, &daemon.history);
-        let (metrics, baseline) = (role.metrics(), history.baseline());
+        let metrics = role.metrics();
         let timers = metrics
             .iter()
             .filter(|metric| metric.kind() == MetricKind::Timer);
-        let overview = role.master().and_then(Master::own_overview);
-        let mut workers =
-            overview.map(|all| Vec::from_iter(all.workers.into_iter().map(Worker::from)));
-        if let Some(workers) = &mut workers {
-            workers.sort_unstable_by(|left, right| left.id.cmp(&right.id));
-        }
+        let overview = answer.and_then(|answer| answer.overview.as_ref().ok());
+        let (usage, samples) = match (usage::source(role), overview) {
+            (None, _) => (Usage::of_node(role, history), None),
+            (Some(_), None) => (Usage::default(), None),
+            (Some(_), Some(overview)) => (
+                Usage::of_cluster(overview),
+                overview.usage.as_ref().map(|all| history.samples_of(all)),
+            ),
+        };
         Self {
             version: env!("CARGO_PKG_VERSION"),
             role: role.name(),
@@ -65,13 +73,15 @@ impl Report {
             window_seconds: WINDOW.as_secs(),
             health: Health::of(daemon),
             memory: Memory::from(&metrics),
-            applications: Ranking::of(role, &baseline),
-            failures: recent_failures(&role.activity(), &baseline),
-            workers,
+            cluster: answer.map(Answer::cluster),
+            applications: usage.rank_applications(),
+            users: usage.rank_users(),
+            failures: recent_failures(role, overview),
+            workers: answer.and_then(|answer| answer.workers(worker_limit)),
             timers: timers
                 .map(|timer| (timer.name().to_owned(), timer.help()))
                 .collect(),
-            samples: history.samples(),
+            samples: samples.unwrap_or_else(|| history.samples()),
         }
     }
 }
@@ -91,19 +101,27 @@ impl Memory {
     }
 }
 
-/// The most frequent first.
-fn recent_failures(activity: &Activity, baseline: &Checkpoint) -> Vec<Failure> {
-    let all = activity
-        .failures()
-        .into_iter()
-        .map(|(cause, failures)| Failure {
-            cause,
-            count: failures.count - baseline.failures.get(cause).unwrap_or(&0),
-            last_seconds_ago: failures.last_at.elapsed().as_secs(),
-            last_application: failures.last_application,
-            last_message: failures.last_message,
+/// The daemon's own, and the refusals of its master and of the leader. The most frequent first.
+fn recent_failures(role: &dyn Role, overview: Option<&pb::Overview>) -> Vec<Failure> {
+    let own = [role.activity()].into_iter();
+    let own = own.chain(role.master().map(|master| master.activity().clone()));
+    let own = own.flat_map(|activity| pb::RecentFailures::of(&activity));
+    let all = overview
+        .iter()
+        .flat_map(|all| all.refusals.clone())
+        .chain(own);
+    let mut by_cause = BTreeMap::new();
+    for one in all {
+        // On a leader, the sources overlap.
+        by_cause.entry(one.cause.clone()).or_insert(Failure {
+            cause: one.cause,
+            count: one.count,
+            last_seconds_ago: one.last_seconds_ago,
+            last_application: one.last_application,
+            last_message: one.last_message,
         });
-    let mut recent = Vec::from_iter(all.filter(|failure| failure.count > 0));
+    }
+    let mut recent = Vec::from_iter(by_cause.into_values());
     recent.sort_by_key(|failure| Reverse(failure.count));
     recent
 }

@@ -1,10 +1,12 @@
 //! `/status/json`, and the metrics of applications. `cargo xtask interop` tests the page itself.
 
+use std::fs;
 use std::io::Write;
+use std::os::unix::fs::symlink;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::support::{Node, Service, chunk_requests, eventually};
+use crate::support::{Executor, Node, Service, chunk_requests, eventually};
 
 const BLOCK: &str = "shuffle_0_0_0";
 
@@ -114,4 +116,62 @@ fn application_labels_are_bounded_escaped_and_end_with_their_application() {
     assert!(remove.output().unwrap().status.success());
     assert!(!series().iter().any(is_odd));
     assert!(service.metric("sentBytes") > 100_000);
+}
+
+#[test]
+fn an_ended_application_stays_ranked_for_its_recent_traffic() {
+    let node = Node::new();
+    let service = node.start(&[]);
+    let executor = node.executor("gone", "1");
+    executor.write_map(0, &[&[0; 100_000]]);
+    service.connect().register(&executor);
+    service.connect().fetch(&executor, BLOCK).unwrap();
+    assert_eq!(leader(&service, "by_bytes")["has_ended"], false);
+
+    assert!(node.order(&["apps", "remove", "gone"]).status.success());
+    let first = leader(&service, "by_bytes");
+    assert!(
+        first["has_ended"] == true && first["sent_bytes"].as_u64() > Some(100_000),
+        "{first}"
+    );
+    assert_eq!(service.json("/status/json")["applications"]["count"], 0);
+    assert_eq!(node.order_json(&["apps"])["applications"], json!([]));
+}
+
+#[test]
+fn the_files_of_each_application_and_user_are_measured_and_no_link_is_followed() {
+    let node = Node::new();
+    let service = node.start(&["croupier.usage.interval=100ms"]);
+    let of_ann = |app_id, exec_id| {
+        Executor::under(&node.path("local/usercache/ann/appcache"), app_id, exec_id)
+    };
+    let executors = [
+        of_ann("a", "1"),
+        of_ann("a", "2"),
+        of_ann("b", "1"),
+        node.executor("c", "1"),
+    ];
+    for executor in &executors {
+        (0..20).for_each(|number| drop(executor.write(&format!("file-{number}"), &[0; 500])));
+        service.connect().register(executor);
+    }
+    symlink(&executors[0].directory, executors[3].directory.join("ff")).unwrap();
+    symlink(executors[0].place("file-0"), executors[3].place("link")).unwrap();
+    let stored = |list: &str| {
+        let listed = node.order_json(&["apps"])[list].take();
+        let row = |one: &Value| json!([one["user"], one["bytes"], one["is_unmeasured"]]);
+        Value::from_iter(listed.as_array().unwrap().iter().map(row))
+    };
+    let expected = json!([
+        ["ann", 20_000, false],
+        ["ann", 10_000, false],
+        ["", 10_000, false]
+    ]);
+    eventually("the sizes", || stored("applications") == expected);
+    assert_eq!(stored("users"), json!([["ann", 30_000, false]]));
+
+    fs::remove_dir_all(&executors[0].directory).unwrap();
+    eventually("the deletion", || {
+        leader(&service, "by_stored")["stored_bytes"] == 10_000
+    });
 }

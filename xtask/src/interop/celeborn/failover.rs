@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
+use xtask::croupier::get_json;
 use xtask::masters::{MASTERS, Masters, Member};
 use xtask::network::Host;
 use xtask::sandbox::Sandbox;
@@ -64,6 +65,11 @@ fn outlive_leader(
     job.shuffle_through(Phase::Push, || masters.nodes[former].kill())?;
     let leader = &masters.nodes[masters.await_successor(sandbox, former)?];
     require_rise(leader, &[OFFERS], || job.shuffle()).context("under the new leader")?;
+    let status = format!("http://{}/status/json", leader.address("http")?);
+    sandbox.wait_until("the new leader to know what the job stores", || {
+        let largest = get_json(&status)?["applications"]["by_stored"][0].take();
+        Ok(largest["stored_bytes"].as_u64() > Some(4 << 20))
+    })?;
 
     // A worker deletes only what a leader names in its reply to a heartbeat.
     let files = sandbox.files_in(storage);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use croupier_base::activity::SAMPLE_INTERVAL;
+use croupier_base::activity::{Activity, SAMPLE_INTERVAL};
 use tokio::time::Instant;
 
 use super::{Amount, Share, Usage, share, traffic};
@@ -76,6 +76,23 @@ impl Usage {
             cluster.workers_without_traffic += u32::from(share.lacks_traffic);
         }
         overview.usage = Some(cluster);
+    }
+}
+
+impl pb::RecentFailures {
+    /// Of each cause that has had any.
+    pub fn of(activity: &Activity) -> Vec<Self> {
+        let all = activity
+            .failures()
+            .into_iter()
+            .map(|(cause, failures)| Self {
+                cause: cause.to_owned(),
+                count: failures.recent(),
+                last_seconds_ago: failures.last_at.elapsed().as_secs(),
+                last_application: failures.last_application,
+                last_message: failures.last_message,
+            });
+        all.filter(|failures| failures.count > 0).collect()
     }
 }
 

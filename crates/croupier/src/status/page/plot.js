@@ -24,7 +24,8 @@ function ceiling(value, step) {
 export function plot({ report, lines, width, scale, title }) {
   const top = ceiling(Math.max(scale.least, ...lines.flat().map((value) => value ?? 0)), scale.step);
   // A daemon that has just started would otherwise have all its samples in one corner.
-  const minutes = Math.max(1, Math.ceil(Math.min(report.uptime_seconds, report.window_seconds) / 60));
+  const seconds = report.uptime_seconds - (report.samples.at(0)?.uptime_seconds ?? 0);
+  const minutes = Math.max(1, Math.ceil(Math.min(seconds, report.window_seconds) / 60));
   const right = width - MARGIN.right;
   const bottom = HEIGHT - MARGIN.bottom;
   /** @type {(secondsAgo: number) => number} */

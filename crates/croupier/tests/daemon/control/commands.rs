@@ -33,14 +33,23 @@ fn refusal(node: &Node, words: &str) -> String {
     Process::refusal(&mut command(node, words))
 }
 
-fn listed(app_id: &str, executors: u32) -> Value {
-    json!({"app_id": app_id, "executors": executors, "shuffles": 0, "bytes": 0})
+/// Each application's id, executors, shuffles and bytes.
+fn listed(applications: &Value) -> Value {
+    let row = |one: &Value| {
+        json!([
+            one["app_id"],
+            one["executors"],
+            one["shuffles"],
+            one["bytes"]
+        ])
+    };
+    applications.as_array().unwrap().iter().map(row).collect()
 }
 
 /// `app-a` has two executors, and `app-b` one.
 fn busy_node() -> (Node, Service) {
     let node = Node::new();
-    let service = node.start(&[]);
+    let service = node.start(&["croupier.usage.interval=0"]);
     for (app, executor) in [("app-b", "1"), ("app-a", "2"), ("app-a", "1")] {
         service.connect().register(&node.executor(app, executor));
     }
@@ -74,10 +83,24 @@ fn status_describes_the_running_daemon() {
 #[test]
 fn apps_lists_and_describes_applications() {
     let (node, _service) = busy_node();
-    let table = "APPLICATION  EXECUTORS\napp-a        2\napp-b        1\n";
-    assert_eq!(text(&node, "apps", 0), table);
-    let listed = json!([listed("app-a", 2), listed("app-b", 1)]);
-    assert_eq!(json(&node, "apps", 0)["applications"], listed);
+    let table = text(&node, "apps", 0);
+    let starts = [
+        "APPLICATION  EXECUTORS  STORED  SENT  ",
+        "app-a        2          ?       ",
+        "app-b        1          ?       ",
+    ];
+    let mut lines = table.lines();
+    assert!(
+        starts
+            .iter()
+            .all(|start| lines.next().unwrap().starts_with(start)),
+        "{table}"
+    );
+    let applications = listed(&json(&node, "apps", 0)["applications"]);
+    assert_eq!(
+        applications,
+        json!([["app-a", 2, 0, 0], ["app-b", 1, 0, 0]])
+    );
 
     let directory = node.executor("app-a", "2").directory;
     let second = &json(&node, "apps describe app-a", 0)["executors"][1];
@@ -137,9 +160,13 @@ fn drain_names_the_holders_until_there_are_none() {
     let held = text(&node, "drain", 3);
     assert!(held.starts_with("Not safe") && held.contains("app-a") && held.contains("app-b"));
     text(&node, "apps remove app-a", 0);
-    let held =
-        json!({"safe_to_remove": false, "holders": [listed("app-b", 1)], "decommissioning": false});
-    assert_eq!(json(&node, "drain --wait --timeout 1", 3), held);
+    let mut held = json(&node, "drain --wait --timeout 1", 3);
+    held["holders"] = listed(&held["holders"]);
+    let holders = json!([["app-b", 1, 0, 0]]);
+    assert_eq!(
+        held,
+        json!({"safe_to_remove": false, "holders": holders, "decommissioning": false})
+    );
     text(&node, "apps remove app-b", 0);
     assert!(text(&node, "drain", 0).starts_with("Safe to remove"));
 }

@@ -5,7 +5,8 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use super::support::{FAST_BEATS, assert_readable, write};
+use super::support::{FAST_BEATS, assert_readable, push, write};
+use super::usage::{figure, start_worker, store};
 use crate::support::{Node, Process, Service, eventually};
 
 /// A node, and a Raft address that no other test uses.
@@ -327,4 +328,38 @@ fn a_copy_of_a_running_master_s_state_does_not_take_its_place() {
     let _moved = clone.start(&[&a, &b, &clone]);
     clone.becomes_ready();
     assert!(a.roles().iter().all(|(name, _)| *name != c.address));
+}
+
+#[test]
+fn every_master_s_page_shows_the_cluster_for_as_long_as_one_leads() {
+    let (hosts, node) = ([Host::new(), Host::new(), Host::new()], Node::new());
+    let masters = start_group(hosts.each_ref());
+    hosts[0].takes_the_lead();
+    let _worker = start_worker(&node, &masters.each_ref());
+    store(&masters[0], "app-0", 3);
+    let shows_the_cluster = |master: &Service| {
+        let status = master.json("/status/json");
+        figure(master, "app", "stored_bytes") >> 20 == 3
+            && status["workers"][0]["state"] == "available"
+            && status["cluster"]["masters"].as_array().unwrap().len() == 3
+    };
+    eventually("the figures", || masters.iter().all(shows_the_cluster));
+    assert!(push(&masters[0], "replicated-0", true).is_err());
+    eventually("the leader's refusal", || {
+        let hit = |master: &Service| {
+            master.json("/status/json")["failures"][0]["last_application"].take()
+        };
+        masters.iter().all(|master| hit(master) == "replicated")
+    });
+
+    let [first, second, third] = masters;
+    drop(first);
+    eventually("the next leader's", || {
+        [&second, &third].into_iter().all(shows_the_cluster)
+    });
+    drop(second);
+    eventually("the admission that they are unknown", || {
+        let cluster = third.json("/status/json")["cluster"].take();
+        cluster["totals"].is_null() && cluster["unknown_because"].is_string()
+    });
 }

@@ -13,5 +13,6 @@ mod series;
 mod start;
 mod support;
 mod tenants;
+mod usage;
 
 pub use series::start_with_every_metric;
