@@ -22,6 +22,7 @@ pub struct Launch {
     host: Host,
     /// The `--state-dir`.
     pub state_dir: PathBuf,
+    state_copy: Option<PathBuf>,
     /// Each `--conf`.
     pub settings: Settings,
     /// The port of its master, if it has one; 0 picks a free one.
@@ -72,6 +73,7 @@ impl Launch {
             role,
             host: Host::LOOPBACK,
             state_dir: sandbox.path().join(name).join("state"),
+            state_copy: None,
             settings: Settings::new().with("celeborn.master.internal.port", 0),
             master_port: 0,
         }
@@ -97,6 +99,13 @@ impl Launch {
         if let Role::Worker { directories, .. } = &mut self.role {
             *directories = paths.iter().map(PathBuf::from).collect();
         }
+        self
+    }
+
+    /// Makes it keep a second copy of its state in `path`.
+    #[must_use]
+    pub fn with_state_copy(mut self, path: &Path) -> Self {
+        self.state_copy = Some(path.to_owned());
         self
     }
 
@@ -143,6 +152,9 @@ impl Launch {
             .args(["--http-port", "0", "--control-port", "0", "--state-dir"])
             .arg(&self.state_dir)
             .args(self.settings.conf_arguments());
+        if let Some(copy) = &self.state_copy {
+            command.arg("--state-dir").arg(copy);
+        }
         command
     }
 }

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use xtask::process::Process;
 use xtask::sandbox::Sandbox;
 
+pub const DESKTOP_WIDTH: u32 = 1360;
 const PATIENCE: Duration = Duration::from_secs(300);
 const FLAGS: [&str; 11] = [
     "--headless",
@@ -92,6 +93,19 @@ impl<'a> Browser<'a> {
             .wait_until(&what, || Ok(self.evaluate(&is_shown)? == true))
     }
 
+    /// Waits until a JavaScript expression is true.
+    pub fn wait_until(&self, expression: &str) -> Result<()> {
+        (self.sandbox).wait_until(expression, || Ok(self.evaluate(expression)? == true))
+    }
+
+    /// A window cannot be as narrow as a phone, so the screen is emulated.
+    pub fn set_width(&self, width: u32) -> Result<()> {
+        let screen =
+            json!({"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false});
+        self.ask_devtools("Emulation.setDeviceMetricsOverride", screen)
+            .map(drop)
+    }
+
     /// Fails if the console has had an error or a warning, such as for a blocked request.
     pub fn require_quiet_console(&self) -> Result<()> {
         let entries = self.post("se/log", json!({"type": "browser"}))?;
@@ -99,14 +113,23 @@ impl<'a> Browser<'a> {
         Ok(())
     }
 
-    /// Saves `NAME.png` in the sandbox, which `--keep` leaves to be looked at.
+    /// Saves the whole page as `NAME.png` in the sandbox, which `--keep` leaves to be looked at.
     pub fn screenshot(&self, name: &str) -> Result<()> {
-        let encoded = call(&format!("{}/screenshot", self.session), None)?;
-        let image = BASE64_STANDARD.decode(encoded.as_str().context("no screenshot")?)?;
+        let area = "{x: 0, y: 0, width: innerWidth, height: document.documentElement.scrollHeight, scale: 1}";
+        let wanted = json!({"captureBeyondViewport": true, "clip": self.evaluate(area)?});
+        let taken = self.ask_devtools("Page.captureScreenshot", wanted)?;
+        let image = BASE64_STANDARD.decode(taken["data"].as_str().context("no screenshot")?)?;
         Ok(fs::write(
             self.sandbox.path().join(format!("{name}.png")),
             image,
         )?)
+    }
+
+    fn ask_devtools(&self, command: &str, parameters: Value) -> Result<Value> {
+        self.post(
+            "goog/cdp/execute",
+            json!({"cmd": command, "params": parameters}),
+        )
     }
 
     fn post(&self, command: &str, body: Value) -> Result<Value> {

@@ -1,6 +1,8 @@
 //! What operators look at: the status page in Chromium, and our queries in Prometheus.
 
 mod browser;
+mod cluster_page;
+mod page;
 mod prometheus;
 mod queries;
 mod status_page;
@@ -17,6 +19,10 @@ pub fn cases() -> Vec<Case> {
             Suite::Short,
             status_page::remote,
         ),
+        Case {
+            peers: vec![Peer::CELEBORN_0_5, Peer::SPARK_3_5],
+            ..Case::without_peers("chromium/cluster-pages", Suite::Full, cluster_page::run)
+        },
         Case::without_peers("promtool/queries", Suite::Full, queries::check),
         Case::new(
             "prometheus",

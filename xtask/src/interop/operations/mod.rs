@@ -2,7 +2,7 @@
 //! is restarted, upgraded, killed and stalled. Every answer must be DuckDB's, and no task may fail.
 
 mod carried;
-mod disk;
+pub mod disk;
 mod masters;
 pub mod queries;
 mod remote;
