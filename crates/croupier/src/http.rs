@@ -24,8 +24,9 @@ use crate::{rest, status};
 
 const MAX_CONNECTIONS: usize = 32;
 const MAX_HEAD_BYTES: usize = 16 << 10;
-/// A connection carries one request, and has this long to send it and read the reply.
-const CONNECTION_DEADLINE: Duration = Duration::from_secs(10);
+/// A connection carries one request, and has this long to send it and read the reply, which may
+/// list 10,000 workers.
+const CONNECTION_DEADLINE: Duration = Duration::from_secs(30);
 /// After a failed accept, which usually means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
