@@ -14,7 +14,7 @@ use super::protocol::drain_request::Action;
 use super::protocol::{
     AddMasterRequest, ApplicationStoppedRequest, DescribeApplicationRequest, DrainRequest,
     DrainResponse, HandOverRequest, ListApplicationsRequest, ListMastersRequest,
-    ListShufflesRequest, LogLevelRequest, ReloadRequest, RemoveMasterRequest,
+    ListSettingsRequest, ListShufflesRequest, LogLevelRequest, ReloadRequest, RemoveMasterRequest,
 };
 use super::report;
 use super::workers::{self, WorkerAction};
@@ -72,6 +72,14 @@ pub enum Command {
     },
     /// List the shuffles of a master's cluster, or those on a worker
     Shuffles(Options),
+    /// List the settings that the daemon runs with, as far as they differ from the defaults
+    Settings {
+        /// List the defaults too
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        options: Options,
+    },
     /// List the masters with their roles and lag, or change them
     Masters {
         #[command(subcommand)]
@@ -240,6 +248,15 @@ pub fn run(command: Command) -> Outcome<ExitCode> {
             options.print(&answer.map_err(explain)?, |list| {
                 report::shuffles(&list.shuffles)
             })
+        }
+        Command::Settings { all, options } => {
+            let answer = options
+                .connect()?
+                .control
+                .list_settings(ListSettingsRequest {});
+            let mut list = answer.map_err(explain)?;
+            list.settings.retain(|setting| all || !setting.is_default);
+            options.print(&list, |list| report::settings(&list.settings))
         }
         Command::Masters { action, options } => masters(action, &options),
         Command::Tenants(command) => super::tenants::run(command),

@@ -328,6 +328,24 @@ impl Control for Methods {
         Ok(Done {})
     }
 
+    async fn list_settings(
+        &self,
+        _: &Context,
+        _: ListSettingsRequest,
+    ) -> Outcome<ListSettingsResponse> {
+        let settings = self
+            .daemon
+            .effective_settings()
+            .into_iter()
+            .map(|entry| Setting {
+                key: entry.key,
+                value: entry.value,
+                is_default: entry.is_default,
+            });
+        let settings = settings.collect();
+        Ok(ListSettingsResponse { settings })
+    }
+
     async fn list_masters(
         &self,
         _: &Context,

@@ -30,6 +30,7 @@ hadoop_rpc::protocol! {
         fn list_quotas as "listQuotas"(request: ListQuotasRequest) -> ListQuotasResponse;
         fn list_tags as "listTags"(request: ListTagsRequest) -> ListTagsResponse;
         fn change_tag as "changeTag"(request: ChangeTagRequest) -> Done;
+        fn list_settings as "listSettings"(request: ListSettingsRequest) -> ListSettingsResponse;
         fn list_masters as "listMasters"(request: ListMastersRequest) -> ListMastersResponse;
         fn add_master as "addMaster"(request: AddMasterRequest) -> Done;
         fn remove_master as "removeMaster"(request: RemoveMasterRequest) -> Done;

@@ -4,8 +4,8 @@ use comfy_table::{Table, presets};
 
 use super::protocol::{
     Application, ApplicationStoppedResponse, DescribeApplicationResponse, DrainResponse,
-    ListApplicationsResponse, Master, ReloadResponse, Shuffle, StatusResponse, Traffic, User,
-    Worker,
+    ListApplicationsResponse, Master, ReloadResponse, Setting, Shuffle, StatusResponse, Traffic,
+    User, Worker,
 };
 use crate::logging::one_line;
 
@@ -229,6 +229,17 @@ pub fn shuffles(shuffles: &[Shuffle]) -> String {
             titled(["APPLICATION", "SHUFFLE", "FILES", "STORED"], rows)
         }
     }
+}
+
+pub fn settings(settings: &[Setting]) -> String {
+    if settings.is_empty() {
+        return "All settings have their defaults.".to_owned();
+    }
+    table(
+        settings
+            .iter()
+            .map(|one| [one.key.clone(), one.value.clone()]),
+    )
 }
 
 pub fn masters(masters: &[Master]) -> String {

@@ -129,6 +129,12 @@ fn a_master_on_another_machine_drains_excludes_and_forgets_workers() {
         "APPLICATION  SHUFFLE\napp          7\n"
     );
     assert_eq!(node.order_json(&["shuffles"])["shuffles"][0]["files"], 1);
+    let (given, all) = (ask(&["settings"], 0), ask(&["settings", "--all"], 0));
+    assert!(
+        given.contains("croupier.state.dir") && !given.contains("croupier.log.level"),
+        "{given}"
+    );
+    assert!(all.contains("croupier.log.level"), "{all}");
 
     assert!(ask(&["workers", "exclude", id, "nowhere"], 1).contains("\"nowhere\" names no worker"));
     assert!(ask(&["workers", "forget", id], 1).contains("no lost or decommissioned worker"));
