@@ -41,9 +41,6 @@ pub struct Args {
     /// A Spark, whose jars are used to read the stores
     #[arg(long, value_name = "DIR")]
     spark_home: PathBuf,
-    /// Has no effect, and is taken so that scripts which pass it keep working
-    #[arg(long, value_name = "JAR", hide = true)]
-    exporter: Option<PathBuf>,
     /// Only say what would be imported; this works while Spark's service runs
     #[arg(long)]
     dry_run: bool,

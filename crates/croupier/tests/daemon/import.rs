@@ -224,13 +224,6 @@ fn stores_that_are_not_understood_import_nothing() {
 }
 
 #[test]
-fn a_script_that_names_an_exporter_keeps_working() {
-    let node = Node::new();
-    let (code, output) = run(import(&node, &[]).arg("--exporter=absent.jar"));
-    assert_eq!(code, Some(0), "{output}");
-}
-
-#[test]
 fn mistakes_are_refused_by_name() {
     let node = Node::new();
     let mut command = import(&node, &[]);

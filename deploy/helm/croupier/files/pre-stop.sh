@@ -15,6 +15,9 @@ wanted() {
             elif .code == 401 or .code == 403 or .code == 404 then "gone" else empty end'
 }
 
+# A drain that is under way already is not this hook's to cancel.
+was_draining=$(croupier drain --ask --json | jq .decommissioning)
+
 while [ "$(date +%s)" -lt "$deadline" ]; do
     replicas=$(wanted)
     case $replicas in
@@ -27,7 +30,7 @@ while [ "$(date +%s)" -lt "$deadline" ]; do
     "") ;;
     *) [ "$when" = auto ] && [ "${POD_NAME##*-}" -lt "$replicas" ] && exit 0 ;;
     esac
-    touch "$STATE_DIRECTORY/drained-by-hook"
+    [ "$was_draining" = true ] || touch "$STATE_DIRECTORY/drained-by-hook"
     croupier drain --wait --timeout 10 && exit 0
     sleep 1
 done

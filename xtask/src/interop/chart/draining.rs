@@ -70,9 +70,13 @@ pub fn check(context: &Context) -> Result<()> {
     let worker = pod.start(&release)?;
     require_draining(&worker, false)?;
 
-    // An operator's own drain outlasts an update.
+    // An operator's own drain outlasts an update, even one at which the hook drains too.
     ensure!(worker.croupier(&["drain"]).is_err(), "nothing holds it");
-    worker.begin_pre_stop()?.finish()?;
+    api.answer(Answer::Failure(503));
+    let mut hook = worker.begin_pre_stop()?;
+    hook.wait_for_line(HELD)?;
+    api.answer(Answer::Replicas(3));
+    hook.finish()?;
     worker.terminate()?;
     let worker = pod.start(&release)?;
     require_draining(&worker, true)?;
