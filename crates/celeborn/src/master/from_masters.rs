@@ -28,8 +28,8 @@ impl Tenure {
             pb::EndApplication::TYPE => {
                 let pb::EndApplication { app_id } = message.parse()?;
                 let reply = self.apply(|Cluster { applications, .. }, now| {
-                    let live = applications.live().find(|(id, _)| **id == app_id);
-                    let may_return = live.map(|(_, one)| !one.has_hung_up);
+                    let live = applications.get(&app_id).filter(|one| !one.has_ended);
+                    let may_return = live.map(|one| !one.has_hung_up);
                     pb::EndApplicationResponse {
                         was_running: may_return.is_some() && applications.end(&app_id, now).is_ok(),
                         may_return: may_return.unwrap_or(false),

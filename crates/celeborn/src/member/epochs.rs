@@ -17,6 +17,16 @@ const PREFIX: &str = "worker/run/";
 
 pub(super) struct Epochs(Mutex<Kept<RunRecord>>);
 
+/// Why the worker may have had another run's files under an application's id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Past {
+    None,
+    /// The id had slots before the worker started, so which of its shuffles ended is forgotten.
+    Restart,
+    /// It has had slots under another driver.
+    Rival,
+}
+
 impl Epochs {
     pub fn recall(store: Arc<Store>, now: Instant) -> Self {
         Self(Kept::recall(store, PREFIX, now).into())
@@ -30,10 +40,17 @@ impl Epochs {
         others.map(|run| run.epochs).max().unwrap_or(0)
     }
 
-    /// Whether the id has had slots here under another driver, or before the worker started.
-    pub fn has_a_past(&self, application: &str, driver: &str) -> bool {
+    pub fn past(&self, application: &str, driver: &str) -> Past {
         let (runs, start) = (self.0.lock(), name(application, ""));
-        (runs.under(&start)).any(|run| run.recalled.is_some() || run.record.driver != driver)
+        let own = runs
+            .under(&start)
+            .filter(|run| run.record.application == application);
+        let pasts = own.map(|run| match run.recalled {
+            _ if run.record.driver != driver => Past::Rival,
+            Some(_) => Past::Restart,
+            None => Past::None,
+        });
+        pasts.max().unwrap_or(Past::None)
     }
 
     /// The reservation is answered only after the commit, if there is one.
@@ -84,14 +101,16 @@ mod tests {
         assert!(before.note("app", "a:1", 3, now).is_some());
         assert!(before.note("app", "a:1", 2, now).is_none());
         assert_eq!(before.retired("app", "a:2"), 0);
-        assert!(before.has_a_past("app", "a:2") && !before.has_a_past("app", "a:1"));
+        assert_eq!(before.past("app", "a:2"), Past::Rival);
+        assert_eq!(before.past("app", "a:1"), Past::None);
 
         let after = Epochs::recall(store.clone(), now);
         after.sweep(&[], now + RETIREMENT / 2);
         assert_eq!(after.retired("app", "a:2"), 3);
         assert_eq!(after.retired("app", "a:1"), 0);
         assert_eq!(after.retired("ap", "a:2"), 0);
-        assert!(after.has_a_past("app", "a:1") && !after.has_a_past("ap", "a:1"));
+        assert_eq!(after.past("app", "a:1"), Past::Restart);
+        assert_eq!(after.past("ap", "a:1"), Past::None);
         after.sweep(&[], now + RETIREMENT);
         assert_eq!(after.retired("app", "a:2"), 0);
         assert_eq!(Epochs::recall(store, now).retired("app", "a:2"), 0);

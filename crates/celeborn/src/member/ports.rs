@@ -7,6 +7,7 @@ use croupier_net::{Closed, Link, Listener, Options, Server};
 use tokio::time::Instant;
 
 use super::Shared;
+use super::epochs::Past;
 use crate::protocol::{Bare, Status, Typed, check_app_id, pb};
 use crate::rpc::{self, Answer, FrameLimit};
 use crate::security::{Caller, Module};
@@ -124,13 +125,22 @@ impl Shared {
         let reply = self.data.reserve(&caller, request, run, retired).await?;
         if reply.status == i32::from(Status::Success) {
             let (driver, now) = (caller.driver(), Instant::now());
+            let (new, past) = (
+                self.data.current_use(&key),
+                self.epochs.past(&app_id, driver),
+            );
+            let is_reused = past == Past::Rival || new.as_ref().is_some_and(|new| new.is_successor);
             // Most keys are used once, and their reservations wait for no disk.
-            let succession = (self.data.current_use(&key))
-                .filter(|new| new.is_successor || self.epochs.has_a_past(&app_id, driver))
+            let succession = (new.filter(|_| is_reused || past == Past::Restart))
                 .and_then(|new| self.successions.note(key, new, now));
             let run = self.epochs.note(&app_id, driver, epochs, now);
             for commit in [succession, run].into_iter().flatten() {
                 commit.await?;
+            }
+            if is_reused && self.store.unwritten() > 0 {
+                return Err(
+                    "this id was used before, and the worker cannot write its state".into(),
+                );
             }
         }
         Ok(reply.to_bare())

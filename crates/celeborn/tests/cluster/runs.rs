@@ -9,6 +9,8 @@ use croupier_celeborn::protocol::{
     Bare, Header, Location, Mode, Slice, Status, Typed, WorkerId, pack, pb,
 };
 use croupier_celeborn::security::prove;
+use croupier_state::Condition;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::recording::{self, body};
 use crate::support::{
@@ -520,6 +522,33 @@ async fn files_that_a_power_cut_brings_back_are_not_served_to_the_next_run() {
         second.wires.clear();
         assert_refused(second.read(&copies[0]).await, "not on this worker");
     }
+}
+
+#[tokio::test]
+async fn a_worker_that_cannot_note_the_next_run_gives_it_no_slots() {
+    let cluster = Cluster::start(1, false).await;
+    let (state, store) = (cluster.machines[0].state(), &cluster.workers[0].store);
+    let mut first = cluster.run(1, "first").await;
+    first.shuffle(false).await;
+    first.end().await.unwrap();
+    let away = state.with_extension("away");
+    std::fs::write(&away, "in the way").unwrap();
+    renameat_with(CWD, &state, CWD, &away, RenameFlags::EXCHANGE).unwrap();
+    std::fs::remove_dir_all(&away).unwrap();
+    eventually("the state directory fails", || {
+        matches!(store.copies()[0].condition, Condition::Failed(_))
+    })
+    .await;
+
+    let mut second = cluster.run(2, "second").await;
+    let copies = second.offer(false, &[]).await.unwrap();
+    for _attempt in 0..2 {
+        assert_refused(second.reserve(&copies[0]).await, "cannot write its state");
+    }
+    std::fs::remove_file(&state).unwrap();
+    eventually("the record is written", || store.unwritten() == 0).await;
+    second.fill(&copies).await;
+    second.finish(&copies).await;
 }
 
 #[tokio::test]

@@ -198,7 +198,7 @@ pub struct Running<R> {
     pub task: JoinHandle<()>,
     servers: Vec<Server>,
     close: fn(&mut R),
-    store: Arc<Store>,
+    pub store: Arc<Store>,
 }
 
 impl<R> std::ops::Deref for Running<R> {

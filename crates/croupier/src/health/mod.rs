@@ -1,4 +1,4 @@
-//! The verdict behind `/health`, from what other threads last reported. Nothing here waits.
+//! The verdict behind `/health`, from what other threads last reported. It waits for no disk.
 
 mod metrics;
 pub mod problems;

@@ -45,7 +45,7 @@ pub(super) struct Application {
     pub last_seen: Instant,
     finished: BTreeSet<i32>,
     /// It is kept for one more time-out, so that the shuffles that workers report are not adopted.
-    has_ended: bool,
+    pub has_ended: bool,
     secret: Option<Secret>,
     /// That of the run that holds the id. Empty if it is not known.
     driver: String,
