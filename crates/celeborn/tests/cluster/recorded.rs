@@ -62,9 +62,10 @@ fn we_write_java_as_the_older_client_does() {
 
 #[tokio::test]
 async fn the_master_replies_as_celeborn_s_did() {
-    for client in CLIENTS {
+    // The shuffles and applications that each one's heartbeat reports.
+    for (client, totals) in CLIENTS.into_iter().zip([[0.0, 0.0], [2.0, 1.0]]) {
         let machine = Machine::new();
-        let _master = machine.master(&settings(&[]));
+        let hosted = machine.master(&settings(&[]));
         let mut wire = Wire::to(machine.port()).await;
         // Two workers, since the job replicates.
         for conversation in ["client_0_7_0", "ha_redirect"] {
@@ -100,6 +101,19 @@ async fn the_master_replies_as_celeborn_s_did() {
                 _ => assert_eq!(ours, theirs, "{}", exchange.what),
             }
         }
+        let metrics = hosted.master.metrics();
+        let total = |name| {
+            metrics
+                .iter()
+                .find(|one| one.name() == name)
+                .unwrap()
+                .read()
+                .value()
+        };
+        assert_eq!(
+            ["ShuffleTotalCount", "ApplicationTotalCount"].map(total),
+            totals
+        );
     }
 }
 
