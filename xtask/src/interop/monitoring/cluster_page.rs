@@ -168,7 +168,7 @@ fn lone_worker(browser: &Browser, context: &Context) -> Result<()> {
     worker.start_again(sandbox)?;
     open(browser, &worker, "worker")?;
     await_problem(browser, "state damaged")?;
-    browser.wait_for("#disks tr", &format!("{}damaged", copy.display()))?;
+    browser.wait_for("#disks tr", &format!("{}statedamaged", copy.display()))?;
     page::check_layout(browser, "worker-damaged")?;
     // The copy has been rebuilt, which the next start finds.
     worker.stop()?;

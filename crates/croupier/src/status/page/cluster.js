@@ -25,7 +25,7 @@ function mastersTile({ masters }) {
   const leader = masters.find((master) => master.role === "leader");
   const answering = masters.filter((master) => master.role !== "unreachable");
   const lead = !leader ? element("span", "bad", "none leads") : masters.length > 1 ? `${leader.name} leads` : "a single master";
-  return tile("Masters", masters.length ? `${answering.length} of ${masters.length} answer` : "unknown", note(lead));
+  return tile("Masters", masters.length ? `${answering.length} of ${masters.length} reachable` : "unknown", note(lead));
 }
 
 /** @type {(totals: Totals) => HTMLElement[]} */
@@ -37,9 +37,9 @@ function totalTiles(totals) {
   return [
     tile("Workers", `${count(available)} of ${count(all)} available`, ...states),
     tile("Space", `${size(totals.stored_bytes)} stored`, gauge(room && totals.stored_bytes / room),
+      note(`in ${counted(totals.files, "file")}`),
       note(`${size(totals.free_bytes)} free for shuffles, on disks of ${size(totals.total_bytes)}`)),
-    tile("Applications", `${count(totals.applications)} running`,
-      note(`${counted(totals.shuffles, "shuffle")} in ${counted(totals.files, "file")}`)),
+    tile("Applications", `${count(totals.applications)} running`, note(`with ${counted(totals.shuffles, "shuffle")}`)),
   ];
 }
 

@@ -39,7 +39,8 @@ function showDisks({ disks, state }) {
     ["", "share", ({ used_bytes: used, free_bytes: free }) => (used || free ? gauge(used / (used + free)) : "")],
   ]);
   const copies = table(state, (copy) => copy.directory, "", [
-    ["Copy of the state", "text name", (copy) => copy.directory],
+    ["Directory", "text name", (copy) => copy.directory],
+    ["Holds", "", () => "state"],
     ["Health", "", (copy) => verdict(copy.damage && copy.condition === "good" ? "damaged" : copy.condition)],
     ["What is wrong", "text long", (copy) => [copy.error, copy.damage].filter(Boolean).join("; ") || "nothing"],
   ]);
