@@ -1,8 +1,12 @@
 //! Memory in order of arrival.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use super::{Account, Lease, Pool};
 
@@ -12,7 +16,16 @@ pub struct ArrivalQueue {
     account: Account,
     turn: tokio::sync::Mutex<()>,
     /// The pool knows only of the one whose turn it is.
+    waiters: Mutex<Waiters>,
+    /// Their number, for the path that takes no lock.
     waiting: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Waiters {
+    arrivals: u64,
+    /// By arrival, with the bytes that each wants.
+    queue: BTreeMap<u64, (usize, oneshot::Sender<Lease>)>,
 }
 
 impl ArrivalQueue {
@@ -21,6 +34,7 @@ impl ArrivalQueue {
         Self {
             account: pool.account(),
             turn: tokio::sync::Mutex::new(()),
+            waiters: Mutex::default(),
             waiting: 0.into(),
         }
     }
@@ -45,17 +59,56 @@ impl ArrivalQueue {
         if let Some(lease) = self.try_reserve(bytes) {
             return lease;
         }
-        self.waiting.fetch_add(1, SeqCst);
-        let _waiting = Waiting(&self.waiting);
-        let _turn = self.turn.lock().await;
-        self.account.reserve(bytes).await
+        let (sender, granted) = oneshot::channel();
+        let place = self.join(bytes, sender);
+        let in_turn = async {
+            let _turn = self.turn.lock().await;
+            let lease = self.account.reserve(bytes).await;
+            drop(place);
+            self.serve_followers();
+            lease
+        };
+        tokio::select! {
+            biased;
+            Ok(lease) = granted => lease,
+            lease = in_turn => lease,
+        }
+    }
+
+    fn join(&self, bytes: usize, sender: oneshot::Sender<Lease>) -> Place<'_> {
+        let mut waiters = self.waiters.lock();
+        waiters.arrivals += 1;
+        let number = waiters.arrivals;
+        waiters.queue.insert(number, (bytes, sender));
+        self.waiting.store(waiters.queue.len(), SeqCst);
+        Place {
+            queue: self,
+            number,
+        }
+    }
+
+    /// Serves all who fit at once. Were each to wake only the next, those who are served would be
+    /// back before the last had run, and the queue would outlast the shortage for good.
+    fn serve_followers(&self) {
+        let queue = &mut self.waiters.lock().queue;
+        while let Some(next) = queue.first_entry()
+            && let Some(lease) = self.account.try_reserve(next.get().0)
+        {
+            drop(next.remove().1.send(lease));
+        }
+        self.waiting.store(queue.len(), SeqCst);
     }
 }
 
-struct Waiting<'a>(&'a AtomicUsize);
+struct Place<'a> {
+    queue: &'a ArrivalQueue,
+    number: u64,
+}
 
-impl Drop for Waiting<'_> {
+impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, SeqCst);
+        let waiters = &mut self.queue.waiters.lock().queue;
+        waiters.remove(&self.number);
+        self.queue.waiting.store(waiters.len(), SeqCst);
     }
 }

@@ -156,6 +156,23 @@ fn an_arrival_queue_lets_no_small_request_pass_a_large_one() {
 }
 
 #[test]
+fn an_arrival_queue_ends_with_the_shortage_and_not_when_all_its_waiters_have_run() {
+    let queue = ArrivalQueue::new(&Pool::new(4 << 20));
+    let (held, woken) = (queue.try_reserve(3 << 20), Arc::<Woken>::default());
+    let mut waiters = Vec::from_iter((0..4).map(|_| Box::pin(queue.reserve(1 << 20))));
+    assert!((waiters.iter_mut()).all(|waiter| poll(waiter, &woken).is_pending()));
+    drop(held);
+    let first = poll(&mut waiters[0], &woken);
+    assert!(first.is_ready());
+    assert_eq!((queue.waiting(), queue.account().held()), (1, 3 << 20));
+    // What was granted to one that gives up goes to the next.
+    drop(waiters.remove(1));
+    assert!(poll(&mut waiters[1], &woken).is_ready());
+    assert!(poll(&mut waiters[2], &woken).is_ready());
+    assert_eq!((queue.waiting(), queue.account().held()), (0, 1 << 20));
+}
+
+#[test]
 fn a_table_finds_a_share_for_as_long_as_it_is_held() {
     let table = ShareTable::default();
     let held = table.get(&0, || Pool::new(1));
