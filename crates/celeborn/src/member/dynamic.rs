@@ -39,11 +39,19 @@ impl Shared {
     pub(super) fn note_settings(&self, reply: &pb::HeartbeatFromWorkerResponse) {
         if let Some(news) = &reply.settings {
             *self.dynamic.from_master.lock() = (news.fingerprint, Levels::from_wire(&news.levels));
+            self.apply_settings();
         }
     }
 
     pub(super) async fn keep_reading_settings(&self) -> Infallible {
-        self.dynamic.file.keep_reading(|_| ()).await
+        self.dynamic
+            .file
+            .keep_reading(|_| self.apply_settings())
+            .await
+    }
+
+    fn apply_settings(&self) {
+        self.data.set_dynamic(self.dynamic.levels().into());
     }
 }
 

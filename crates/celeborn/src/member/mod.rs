@@ -186,6 +186,7 @@ impl Member {
         [
             settings::DECLARATIONS,
             worker::DECLARATIONS,
+            worker::FAIRNESS_DECLARATIONS,
             croupier_disk::DECLARATIONS,
         ]
         .concat()

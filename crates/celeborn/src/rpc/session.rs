@@ -21,6 +21,8 @@ pub(crate) enum Reply {
     /// A frame of at most a few hundred bytes.
     Short(Vec<u8>),
     Parts(Vec<Part>),
+    /// One whose work is done, and that is held back on purpose. It has paid for its memory.
+    Held(BoxFuture<'static, Reply>),
     /// Parts whose way into the socket is timed.
     Chunk(Vec<Part>),
 }
@@ -68,6 +70,7 @@ pub(crate) struct Session<'a> {
     pub link: &'a mut Link,
     /// Each has paid for its memory.
     pending: FuturesUnordered<BoxFuture<'a, Reply>>,
+    held: FuturesUnordered<BoxFuture<'static, Reply>>,
     limits: Limits,
     /// What is still to come of a frame that was refused.
     unwanted: usize,
@@ -81,6 +84,7 @@ impl<'a> Session<'a> {
         Self {
             link,
             pending: FuturesUnordered::new(),
+            held: FuturesUnordered::new(),
             limits,
             unwanted: 0,
             stops_at_header: false,
@@ -99,6 +103,7 @@ impl<'a> Session<'a> {
             matches!(reply, Reply::Chunk(_)),
         );
         match reply {
+            Reply::Held(reply) => self.held.push(reply),
             Reply::Short(frame) => self.link.send_bytes(frame),
             Reply::Parts(parts) | Reply::Chunk(parts) => {
                 (parts.into_iter()).for_each(|part| self.link.outbox().push(part))
@@ -117,16 +122,23 @@ impl<'a> Session<'a> {
     /// Waits until the input starts with a whole frame, and returns its length. `None` means that
     /// the server is stopping and everything has been answered.
     pub async fn next_frame(&mut self) -> Result<Option<usize>, Closed> {
-        self.next(false).await
+        self.next(false, |_| ()).await
     }
 
     /// As [`next_frame`](Self::next_frame), but stops after the header of a frame that the input
-    /// pool could not do without for long.
-    pub async fn next_frame_or_header(&mut self) -> Result<Option<usize>, Closed> {
-        self.next(true).await
+    /// pool could not do without for long. It shows the link to `before_sleep` whenever it waits.
+    pub async fn next_frame_or_header(
+        &mut self,
+        before_sleep: impl Fn(&Link),
+    ) -> Result<Option<usize>, Closed> {
+        self.next(true, before_sleep).await
     }
 
-    async fn next(&mut self, stops_at_header: bool) -> Result<Option<usize>, Closed> {
+    async fn next(
+        &mut self,
+        stops_at_header: bool,
+        before_sleep: impl Fn(&Link),
+    ) -> Result<Option<usize>, Closed> {
         self.stops_at_header = stops_at_header;
         tokio::task::coop::consume_budget().await;
         if self.takes_frames()
@@ -136,7 +148,10 @@ impl<'a> Session<'a> {
         }
         let next = poll_fn(|cx| {
             let next = self.poll_next_frame(cx);
-            self.link.report(!self.pending.is_empty());
+            (self.link).report(!self.pending.is_empty() || !self.held.is_empty());
+            if next.is_pending() {
+                before_sleep(self.link);
+            }
             next
         });
         let next = next.await?;
@@ -188,7 +203,7 @@ impl<'a> Session<'a> {
         .await
     }
 
-    /// Reads no more, and answers what it has taken.
+    /// Reads no more, and answers what it has taken, except for replies that are held.
     pub async fn drain(&mut self) -> Result<(), Closed> {
         poll_fn(|cx| {
             let answered = self.poll_replies(cx);
@@ -211,7 +226,7 @@ impl<'a> Session<'a> {
     fn poll_next_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<usize>, Closed>> {
         let is_stopping = self.link.is_stopping(cx);
         loop {
-            let is_answered = self.poll_replies(cx)?.is_ready();
+            let is_answered = self.poll_replies(cx)?.is_ready() && self.held.is_empty();
             if !self.takes_frames() {
                 return Poll::Pending;
             }
@@ -234,12 +249,15 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Ready once every request so far has its answer in the socket.
+    /// Ready once every request so far has its answer in the socket, or held.
     fn poll_replies(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Closed>> {
         loop {
             while self.takes_replies()
                 && let Poll::Ready(Some(reply)) = self.pending.poll_next_unpin(cx)
             {
+                self.reply(reply);
+            }
+            while let Poll::Ready(Some(reply)) = self.held.poll_next_unpin(cx) {
                 self.reply(reply);
             }
             let was_held_back = !self.takes_replies();

@@ -4,6 +4,7 @@ use croupier_base::activity::Activity;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
+use super::fairness::Fairness;
 use super::memory::Memory;
 use super::metrics::Metrics;
 use super::settings::Config;
@@ -12,6 +13,7 @@ use super::settings::Config;
 pub(super) struct Context {
     pub config: Config,
     pub memory: Arc<Memory>,
+    pub fairness: Fairness,
     pub metrics: Metrics,
     pub activity: Activity,
     /// Runs what must go on when the connection that asked for it is gone.

@@ -37,6 +37,8 @@ pub(super) struct Memory {
     pub unplaced: Arc<ArrivalQueue>,
     /// Answers to pushes, in both directions.
     pub acknowledgements: Arc<Pool>,
+    /// Answers to pushes that are held back, out of what is lendable.
+    pub held_replies: Account,
     /// Requests being worked on.
     pub requests: Arc<Pool>,
     pub replies: Arc<Pool>,
@@ -80,6 +82,7 @@ impl Memory {
             unplaced: ArrivalQueue::new(&writes.share(0, BACKLOG_BYTES)).into(),
             writes,
             acknowledgements: borrowing(usual_part),
+            held_replies: borrowing(0).account(),
             requests: borrowing(usual_part),
             replies: borrowing(2 * part),
             read_ahead: borrowing(0),
@@ -117,7 +120,7 @@ impl Memory {
 
     pub fn metrics(self: &Arc<Self>) -> Vec<Metric> {
         type PoolOf = fn(&Memory) -> &Pool;
-        let pools: [(_, PoolOf); 16] = [
+        let pools: [(_, PoolOf); 17] = [
             ("pushInput", |memory| &memory.push_input),
             ("replicaInput", |memory| &memory.replica_input),
             ("fetchInput", |memory| &memory.fetch_input),
@@ -126,6 +129,7 @@ impl Memory {
             ("writes", |memory| &memory.writes),
             ("idlePages", |memory| &memory.idle_pages),
             ("acknowledgements", |memory| &memory.acknowledgements),
+            ("heldReplies", |memory| memory.held_replies.pool()),
             ("requests", |memory| &memory.requests),
             ("replies", |memory| &memory.replies),
             ("readAhead", |memory| &memory.read_ahead),

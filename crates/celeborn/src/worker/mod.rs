@@ -5,6 +5,7 @@
 mod context;
 mod control;
 mod error;
+mod fairness;
 mod fetch;
 mod files;
 mod history;
@@ -23,6 +24,7 @@ mod storage;
 mod upkeep;
 
 pub use error::{OpenError, RequestError};
+pub use fairness::DECLARATIONS as FAIRNESS_DECLARATIONS;
 pub use listing::OpenSlot;
 pub use plane::{DataPlane, Port};
 pub use push::Secure;

@@ -11,6 +11,7 @@ use croupier_net::{Closed, Counters, Link, Options};
 
 use super::context::{Context, Signal};
 use super::error::{OpenError, RequestError};
+use super::fairness::Fairness;
 use super::fetch::Reader;
 use super::listing::{self, OpenSlot};
 use super::memory::Memory;
@@ -22,6 +23,7 @@ use super::settings::Config;
 use super::shuffles::{ShuffleStatus, Shuffles};
 use super::storage::Volumes;
 use super::{control, report, upkeep};
+use crate::dynamic::Levels;
 use crate::protocol::{Bare, ShuffleKey, Typed, WorkerId, pb};
 use crate::security::Caller;
 
@@ -84,8 +86,12 @@ impl DataPlane {
         let mut disk_options = croupier_disk::Options::new(settings, config.file_descriptors)?;
         disk_options.faults = faults;
         let background = Background::start("background", config.network_threads)?;
+        let memory = Arc::new(Memory::new(config.working_memory, config.memory_for_files));
+        // Those of the push port and of the replicate port.
+        let threads = 2 * config.network_threads;
         let context = Arc::new(Context {
-            memory: Memory::new(config.working_memory, config.memory_for_files).into(),
+            fairness: Fairness::new(config.fairness.clone(), threads, memory.clone()),
+            memory,
             config,
             metrics: Metrics::default(),
             activity: disk_options.activity.clone(),
@@ -106,6 +112,7 @@ impl DataPlane {
         context
             .background
             .spawn(upkeep::relieve_memory(parts.clone()));
+        (context.background).spawn(upkeep::release_replies(parts.clone()));
         let dialling = Options {
             input: context.memory.acknowledgements.clone(),
             ..net_options(&context, Port::Replicate)
@@ -246,6 +253,11 @@ impl DataPlane {
     /// While it drains, a worker refuses reservations and answers pushes with a hard split.
     pub fn set_draining(&self, is_draining: bool) {
         self.0.parts.draining.store(is_draining, SeqCst);
+    }
+
+    /// Takes the dynamic settings, in place of the earlier ones.
+    pub fn set_dynamic(&self, levels: Arc<Levels>) {
+        self.0.parts.context.fairness.set_dynamic(levels);
     }
 
     /// Slots that were reserved and are not committed yet.

@@ -107,6 +107,7 @@ pub(super) fn metrics(parts: &Arc<Parts>) -> Vec<Metric> {
     }
     all.extend(devices(&parts.volumes));
     all.extend(parts.context.memory.metrics());
+    all.extend(parts.context.fairness.metrics());
     all.extend(parts.volumes.disks.metrics());
     all
 }

@@ -7,6 +7,7 @@ use croupier_base::budget::default_limit;
 use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
 use croupier_net::STALL_TIMEOUT;
 
+use super::fairness;
 use super::memory::{LEAST_MEMORY, USUAL_MEMORY};
 
 /// Clients hold a chunk in one Java buffer.
@@ -205,6 +206,7 @@ pub(super) struct Config {
     pub connect_timeout: Duration,
     pub file_descriptors: usize,
     pub connections_per_port: usize,
+    pub fairness: fairness::Config,
 }
 
 impl Config {
@@ -253,6 +255,7 @@ impl Config {
             },
             stall_timeout: settings.get(&STALL_TIMEOUT)?,
             connect_timeout: settings.get(&CONNECT_TIMEOUT)?,
+            fairness: fairness::Config::new(settings)?,
         })
     }
 }

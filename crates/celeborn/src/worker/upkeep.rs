@@ -1,4 +1,4 @@
-//! What a worker does unasked: it watches its disks, and frees memory for pushes.
+//! What a worker does unasked: it watches its disks, frees memory for pushes, and paces replies.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -36,4 +36,12 @@ pub(super) async fn relieve_memory(parts: Arc<Parts>) {
         // The shortage lasts while a disk is the bottleneck, and looking again does not end it.
         tokio::time::sleep(LEAST_PAUSE.max(4 * began.elapsed())).await;
     }
+}
+
+pub(super) async fn release_replies(parts: Arc<Parts>) {
+    let (fairness, written) = (
+        &parts.context.fairness,
+        &parts.context.metrics.flushed_bytes,
+    );
+    fairness.run(written, || parts.is_draining()).await;
 }

@@ -4,6 +4,7 @@ mod group;
 mod master;
 mod membership;
 mod protocol;
+mod rate_limits;
 mod recorded;
 mod recording;
 mod runs;

@@ -5,6 +5,7 @@ mod commits;
 mod crowds;
 mod directories;
 mod failed_writes;
+mod fairness;
 mod format1;
 mod model;
 mod power_cuts;

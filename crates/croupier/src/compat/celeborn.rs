@@ -75,6 +75,8 @@ const ALIASES: &[(&str, &[&str])] = &[
     ("celeborn.master.http.host", &["celeborn.metrics.master.prometheus.host", "celeborn.master.metrics.prometheus.host"]),
     ("celeborn.master.http.port", &["celeborn.metrics.master.prometheus.port", "celeborn.master.metrics.prometheus.port"]),
     ("celeborn.worker.commitFiles.timeout", &["celeborn.worker.shuffle.commit.timeout"]),
+    ("celeborn.worker.congestionControl.diskBuffer.high.watermark", &["celeborn.worker.congestionControl.high.watermark"]),
+    ("celeborn.worker.congestionControl.diskBuffer.low.watermark", &["celeborn.worker.congestionControl.low.watermark"]),
     ("celeborn.worker.http.host", &["celeborn.metrics.worker.prometheus.host", "celeborn.worker.metrics.prometheus.host"]),
     ("celeborn.worker.http.port", &["celeborn.metrics.worker.prometheus.port", "celeborn.worker.metrics.prometheus.port"]),
     ("celeborn.worker.shuffle.partitionSplit.min", &["celeborn.shuffle.partitionSplit.min"]),
@@ -162,7 +164,11 @@ const RULES: &[Rule] = &[
         effect: Effect::None("disks are always watched; see croupier.disk.probeInterval"),
     },
     Rule {
-        keys: &["worker.congestionControl.*", "worker.*Memory*", "worker.memory*", "worker.monitor.memory.*", "network.memory.*"],
+        keys: &["worker.congestionControl.check.interval"],
+        effect: Effect::None("speeds are measured four times a second"),
+    },
+    Rule {
+        keys: &["worker.*Memory*", "worker.memory*", "worker.monitor.memory.*", "network.memory.*"],
         effect: Effect::None("clients wait when memory is short; see croupier.memory.limit"),
     },
     Rule {

@@ -47,6 +47,12 @@ impl WriteBehind {
         }
     }
 
+    /// Whether the backlog is three quarters full, so that the disk has work for a while.
+    pub fn is_backed_up(&self) -> bool {
+        let backlog = self.backlog.account().pool();
+        backlog.used() >= 3 * backlog.spare()
+    }
+
     /// Counts bytes of its memory that are not on their way to the disk yet.
     pub fn hold_back(&self, bytes: usize) {
         self.held_back.fetch_add(bytes, Relaxed);

@@ -192,7 +192,7 @@ fn add_writers(
     for ((name, directory), location) in plan {
         let peer = (location.peer.as_ref()).filter(|_| location.mode == Mode::Primary);
         let rules = (by_replica.entry(peer.map(|peer| &peer.worker)))
-            .or_insert_with_key(|&replica| rules(parts, request, replica).into());
+            .or_insert_with_key(|&replica| rules(parts, &shuffle.owner, request, replica).into());
         let spool = Output::spool(&parts.context, &directory);
         let writer = Writer::new(spool, name, rules.clone());
         // It answers every push with a hard split, and commits as an empty file.
@@ -234,12 +234,23 @@ fn file_name(location: &Location) -> Result<FileName, DecodeError> {
     })
 }
 
-fn rules(parts: &Parts, request: &pb::ReserveSlots, replica: Option<&Arc<WorkerId>>) -> Rules {
+fn rules(
+    parts: &Parts,
+    owner: &Owner,
+    request: &pb::ReserveSlots,
+    replica: Option<&Arc<WorkerId>>,
+) -> Rules {
     let timeout = match request.push_data_timeout {
         millis @ 1.. => Duration::from_millis(millis as u64),
         _ => USUAL_PUSH_TIMEOUT,
     };
+    let (tenant, user, application) = (&owner.tenant, &owner.user, &owner.application);
     Rules {
+        producer: (parts
+            .context
+            .fairness
+            .producer(tenant, user, application, timeout))
+        .into(),
         split_threshold: request.split_threshold.max(0) as u64,
         splits_softly: request.split_mode == SOFT_SPLIT,
         notes_maps: request.range_read_filter,

@@ -3,6 +3,7 @@
 mod admission;
 mod forward;
 mod outcome;
+mod pacing;
 mod replicas;
 mod request;
 mod serve;

@@ -22,8 +22,8 @@ pub struct Envelope {
 pub enum Outcome {
     /// Every batch was stored, except those whose position has a hard split.
     Taken(BTreeMap<usize, Status>),
-    /// Every batch was stored, and a stock replica asks the client to slow down.
-    Congested,
+    /// Every batch was stored, and the holder of this copy asks the client to slow down.
+    Congested(Mode),
     MapEnded,
     Failed(Status, String),
 }
@@ -54,6 +54,25 @@ impl Outcome {
         )
     }
 
+    pub fn has_stored_all(&self) -> bool {
+        match self {
+            Self::Taken(splits) => splits.values().all(|&split| split != Status::HardSplit),
+            Self::Congested(_) => true,
+            Self::MapEnded | Self::Failed(..) => false,
+        }
+    }
+
+    pub fn has_splits(&self) -> bool {
+        matches!(self, Self::Taken(splits) if !splits.is_empty())
+    }
+
+    /// The frame that answers the push.
+    pub fn frame(&self, envelope: Envelope) -> Vec<u8> {
+        let mut frame = Vec::new();
+        self.encode(envelope, &mut frame);
+        frame
+    }
+
     /// Appends the frame that answers the push.
     pub fn encode(&self, Envelope { id, is_merged, .. }: Envelope, out: &mut Vec<u8>) {
         let mut respond = |body: &[u8]| {
@@ -81,7 +100,8 @@ impl Outcome {
                 }
                 respond(&body);
             }
-            Self::Congested => respond(&[Status::ReplicaCongested as u8]),
+            Self::Congested(Mode::Primary) => respond(&[Status::PrimaryCongested as u8]),
+            Self::Congested(Mode::Replica) => respond(&[Status::ReplicaCongested as u8]),
             Self::MapEnded => respond(&[Status::MapEnded as u8]),
             Self::Failed(status, reason) => {
                 let error = &format!("{status}: {reason}");
@@ -99,7 +119,9 @@ impl Outcome {
         match Status::from_wire(status.into()) {
             Some(Status::Success) => Self::Taken(BTreeMap::new()),
             Some(Status::MapEnded) => Self::MapEnded,
-            Some(Status::PrimaryCongested | Status::ReplicaCongested) => Self::Congested,
+            Some(Status::PrimaryCongested | Status::ReplicaCongested) => {
+                Self::Congested(Mode::Replica)
+            }
             Some(split @ (Status::HardSplit | Status::SoftSplit)) if list.is_empty() => {
                 Self::Taken((0..batches).map(|position| (position, split)).collect())
             }
@@ -132,7 +154,7 @@ impl Outcome {
                 Self::Taken(splits)
             }
             Self::Failed(..) if Bug::IgnoredReplica.is_planted() => Self::Taken(splits),
-            Self::Congested if !splits.is_empty() => Self::Taken(splits),
+            Self::Congested(_) if !splits.is_empty() => Self::Taken(splits),
             other => other,
         }
     }

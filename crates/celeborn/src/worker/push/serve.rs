@@ -1,5 +1,6 @@
 //! Takes pushes off a connection, as fast as memory allows.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use croupier_base::activity::Tenant;
@@ -13,6 +14,7 @@ use super::Replicas;
 use super::admission::{Admission, WAITING_BYTES};
 use super::forward::shared_frame;
 use super::outcome::{Envelope, Outcome};
+use super::pacing::Pacing;
 use super::replicas::{Frame, Lanes};
 use super::request::Push;
 use super::slots::{Slots, Taken};
@@ -20,6 +22,7 @@ use crate::protocol::{Header, Mode, Prefix, Status};
 use crate::rpc::session::{Limits, Reply, Session, malformed, misplaced};
 use crate::security::Caller;
 use crate::worker::context::Context;
+use crate::worker::fairness::{Connection, Destinations, Wait};
 use crate::worker::metrics::Counted;
 use crate::worker::parts::Parts;
 use crate::worker::shuffles::application_of;
@@ -33,6 +36,7 @@ pub struct Pusher {
     pub(super) parts: Arc<Parts>,
     pub(super) replicas: Arc<Replicas>,
     caller: Caller,
+    connection: Connection,
     /// A primary's push could wait for another worker, which the replicate port must never do.
     pub(super) takes_primaries: bool,
     pub(super) admission: Admission,
@@ -48,6 +52,8 @@ pub struct Pusher {
 pub(super) enum Step {
     Answer(Outcome),
     AnswerLater(BoxFuture<'static, Reply>),
+    /// The outcome is known, and its reply is held back.
+    Hold(Outcome, BoxFuture<'static, Reply>),
     /// Nothing was done yet.
     Wait(Placement),
 }
@@ -65,6 +71,7 @@ impl Pusher {
             lanes: Lanes::default(),
             lists: None,
             tenant: None,
+            connection: parts.context.fairness.connection(),
             parts,
             replicas,
             caller,
@@ -73,15 +80,26 @@ impl Pusher {
     }
 
     pub async fn serve(mut self, mut link: Link) -> Result<(), Closed> {
+        let connection = self.connection.clone();
+        connection.watch(pin!(self.serve_frames(&mut link))).await
+    }
+
+    async fn serve_frames(&mut self, link: &mut Link) -> Result<(), Closed> {
         let context = self.parts.context.clone();
         let limits = Limits {
             header_bytes: LONGEST_HEADER.min(context.memory.largest_push),
             ..Limits::prepaid(usize::MAX)
         };
-        let mut session = Session::new(&mut link, limits);
-        while let Some(len) = session.next_frame_or_header().await? {
+        let mut session = Session::new(link, limits);
+        let connection = self.connection.clone();
+        let before_sleep = |link: &Link| match link.input() {
+            [] => connection.expect(Wait::Nothing),
+            _ => connection.expect(Wait::Network),
+        };
+        while let Some(len) = session.next_frame_or_header(before_sleep).await? {
             let began = Instant::now();
             if len > context.memory.largest_push {
+                self.connection.expect(Wait::Network);
                 Box::pin(self.stream(&mut session, began)).await?;
             } else {
                 if session.link.input().len() < len {
@@ -95,6 +113,7 @@ impl Pusher {
             if let Some(tenant) = self.tenant.take() {
                 session.link.work_for(tenant);
             }
+            self.connection.expect(Wait::Nothing);
             self.admission.clear();
             self.is_admitted = false;
         }
@@ -108,6 +127,7 @@ impl Pusher {
             self.admit(session, placement, len).await?;
         }
         (session.link).prepay(len + Link::PREPAY_MARGIN, self.admission.leases());
+        self.connection.expect(Wait::Network);
         session.next_frame().await.map(drop)
     }
 
@@ -155,7 +175,10 @@ impl Pusher {
         let _pause = context.metrics.pause(self.takes_primaries);
         context.memory.shortage.notify_one();
         let _paused = Counted::new(&context.memory.paused);
-        session.pause_until(self.admission.pass(is_welcome)).await
+        self.connection.expect(Wait::Memory);
+        let passed = session.pause_until(self.admission.pass(is_welcome)).await;
+        self.connection.expect(Wait::Network);
+        passed
     }
 
     /// Deals with the first frame, unless it needs memory first.
@@ -205,7 +228,7 @@ impl Pusher {
     }
 
     fn count(&self, envelope: Envelope, key: &str, step: &Step, began: Instant) {
-        if let Step::Answer(outcome) = step {
+        if let Step::Answer(outcome) | Step::Hold(outcome, _) = step {
             let application = application_of(key).unwrap_or_default();
             count(&self.parts.context, application, envelope, outcome, began);
         }
@@ -230,7 +253,7 @@ impl Pusher {
         let content = |at: usize| Some(Content::Bytes(&body[push.batches[at].span.clone()]));
         let mut taken = slots.append(push, content)?;
         let Some(replica) = slots.replica().filter(|_| !taken.stored.is_empty()) else {
-            return Ok(Step::Answer(Outcome::Taken(taken.splits)));
+            return Ok(self.acknowledge(push, &slots, taken, began));
         };
         let (id, mut lease) = (self.replicas.new_id(), self.admission.take_forward(replica));
         let waiting = lease.split(WAITING_BYTES + size_of_val(&taken.stored[..]));
@@ -251,7 +274,32 @@ impl Pusher {
         }
         let slots = Slots::find(&self.parts, &self.caller, push)?;
         self.tenant = Some(slots.first().directory().tenant);
+        let share = &slots.first().rules.producer.share;
+        let disks = slots.volumes().map(|one| one.disk().number());
+        share.note_destinations(Destinations::new(disks, slots.replica().is_some()));
+        self.connection.work_for(share);
         Ok(slots)
+    }
+
+    /// Answers a push that waits for no replica.
+    pub(super) fn acknowledge(
+        &self,
+        push: &Push<'_>,
+        slots: &Slots,
+        taken: Taken,
+        began: Instant,
+    ) -> Step {
+        let (context, producer) = (&self.parts.context, &slots.first().rules.producer);
+        let pacing = Pacing::of(&context.fairness, push, slots, began);
+        match pacing.apply(
+            context,
+            &self.connection,
+            producer,
+            Outcome::Taken(taken.splits),
+        ) {
+            (outcome, None) => Step::Answer(outcome),
+            (outcome, Some(reply)) => Step::Hold(outcome, reply),
+        }
     }
 
     /// Sends the `frame` of the batches that were stored, and answers when their replica has.
@@ -270,13 +318,20 @@ impl Pusher {
         let answer = self.replicas.send(replica, stored.len(), frame);
         let (context, envelope) = (self.parts.context.clone(), push.envelope);
         let application = slots.first().directory().application.clone();
+        let (connection, producer) = (
+            self.connection.clone(),
+            slots.first().rules.producer.clone(),
+        );
+        let pacing = Pacing::of(&context.fairness, push, slots, began);
+        let forward = producer.share.forward();
         let reply = async move {
             let outcome = answer.await.with_primary(splits, &stored);
             count(&context, &application, envelope, &outcome, began);
-            let mut frame = Vec::new();
-            outcome.encode(envelope, &mut frame);
-            drop(waiting);
-            Reply::Short(frame)
+            drop((waiting, forward));
+            match pacing.apply(&context, &connection, &producer, outcome) {
+                (outcome, None) => Reply::Short(outcome.frame(envelope)),
+                (_, Some(reply)) => Reply::Held(reply),
+            }
         };
         Step::AnswerLater(reply.boxed())
     }
@@ -297,6 +352,7 @@ fn send(session: &mut Session<'_>, envelope: Envelope, step: Step) -> Option<Pla
             (session.link.outbox()).push_short(|out| outcome.encode(envelope, out));
         }
         Step::AnswerLater(reply) => session.reply_later(reply),
+        Step::Hold(_, reply) => session.reply(Reply::Held(reply)),
         Step::Wait(placement) => return Some(placement),
     }
     None
@@ -325,7 +381,7 @@ fn count(
                 hard => metrics.hard_splits.add(hard as u64),
             }
         }
-        Outcome::Congested => metrics.writes.add(1),
+        Outcome::Congested(_) => metrics.writes.add(1),
         Outcome::MapEnded => {}
         Outcome::Failed(status, reason) => {
             (context.activity).note_failure(status.name(), application, reason);

@@ -11,7 +11,7 @@ use crate::protocol::{Mode, Status};
 use crate::security::Caller;
 use crate::worker::error::RequestError;
 use crate::worker::parts::Parts;
-use crate::worker::storage::{Appended, Content, FileName, Replica, Writer};
+use crate::worker::storage::{Appended, Content, FileName, Replica, Volume, Writer};
 
 /// The batches of a push that have an open slot, by position. Those of one spool lie together,
 /// there is one at least, and all have their replica on the same worker.
@@ -72,6 +72,12 @@ impl Slots {
 
     pub fn replica(&self) -> Option<&Replica> {
         self.first().rules.replica.as_ref()
+    }
+
+    /// Where the batches go.
+    pub fn volumes(&self) -> impl Iterator<Item = &Volume> {
+        let groups = (self.0).chunk_by(|(_, one), (_, next)| one.shares_spool_with(next));
+        groups.map(|group| &*group[0].1.directory().volume)
     }
 
     /// Each writer with the length of its batch.

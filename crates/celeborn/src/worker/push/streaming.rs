@@ -174,7 +174,7 @@ impl Pusher {
         };
         let (taken, mut lease) = match (slots.append(push, content), lease) {
             (Ok(taken), Some(lease)) if !taken.stored.is_empty() => (taken, lease),
-            (Ok(taken), _) => return Ok(Step::Answer(Outcome::Taken(taken.splits))),
+            (Ok(taken), _) => return Ok(self.acknowledge(push, slots, taken, began)),
             (Err(outcome), _) => return Ok(Step::Answer(outcome)),
         };
         let (id, waiting) = (self.replicas.new_id(), lease.split(WAITING_BYTES));

@@ -12,6 +12,7 @@ use roaring::RoaringBitmap;
 
 use super::{CommitRecord, Directory, FileName, Index, Layout, Output, Room};
 use crate::protocol::WorkerId;
+use crate::worker::fairness::Producer;
 
 /// What an application asked for when it reserved a slot.
 pub struct Rules {
@@ -19,6 +20,7 @@ pub struct Rules {
     pub splits_softly: bool,
     pub notes_maps: bool,
     pub replica: Option<Replica>,
+    pub producer: Arc<Producer>,
 }
 
 impl Rules {
@@ -150,6 +152,11 @@ impl Writer {
     /// Whether a batch would be stored now, if there is space for it.
     pub fn takes_batches(&self) -> bool {
         self.judge(&self.state.lock()).is_stored()
+    }
+
+    /// Whether it has reached the size at which its primary is split.
+    pub fn is_due_to_split(&self) -> bool {
+        self.state.lock().len > self.rules.split_threshold
     }
 
     /// It may be committed with a record of its own.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use croupier_base::metrics::Reading;
 use croupier_base::settings::Settings;
 use croupier_celeborn::client::Connection;
 use croupier_celeborn::protocol::{
@@ -348,6 +349,15 @@ impl Worker {
             .expect(name)
             .read()
             .value() as u64
+    }
+
+    /// All the time that a timer has recorded.
+    pub fn total_time(&self, name: &str) -> Duration {
+        let mut all = self.plane.metrics().into_iter();
+        match all.find(|one| one.name() == name).expect(name).read() {
+            Reading::Timer(timings) => Duration::from_secs_f64(timings.total_millis / 1e3),
+            other => panic!("{other:?}"),
+        }
     }
 
     pub fn pool_used(&self, pool: &str) -> u64 {
