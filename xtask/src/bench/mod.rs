@@ -99,6 +99,8 @@ struct Bench {
     /// For the peer.
     jvm_flags: Vec<String>,
     stock: Option<Stock>,
+    /// Whether it runs in a network namespace of its own.
+    is_isolated: bool,
     alone: Option<Contender>,
     shapes: remote::shapes::Choice,
     data_gib: Option<u16>,
@@ -141,7 +143,8 @@ pub fn run(options: &Options) -> Result<()> {
     } else {
         println!("{}\n", machine()?);
     }
-    let needs_isolation = |scenario: &&Scenario| scenario.is_remote && stock.is_some();
+    let needs_isolation =
+        |scenario: &&Scenario| scenario.slows_loopback || (scenario.is_remote && stock.is_some());
     let (here, elsewhere): (Vec<_>, Vec<_>) =
         chosen.partition(|scenario| needs_isolation(scenario) == is_remote_only);
     let mut failed = Vec::new();
@@ -168,6 +171,7 @@ pub fn run(options: &Options) -> Result<()> {
             spark_settings: parse_settings(&options.spark_conf)?,
             jvm_flags: options.jvm_flag.clone(),
             stock: stock.clone(),
+            is_isolated: is_remote_only,
             alone: options.alone,
             shapes: options.shapes.clone(),
             data_gib: options.data_gib,

@@ -14,6 +14,8 @@ pub struct Scenario {
     pub mounts: bool,
     /// Whether its peer is stock Celeborn.
     pub is_remote: bool,
+    /// Whether it needs a network namespace of its own even without stock Celeborn.
+    pub slows_loopback: bool,
     /// Whether it takes so long that it runs only when named.
     pub is_on_request: bool,
     /// What a remote scenario cannot fetch once it is isolated.
@@ -42,6 +44,9 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("queries", "TPC-H queries on real Spark", 0, remote::queries::run).remote().needing(remote::queries::PEERS),
     Scenario::new("ranges", "32 range readers on 1 GiB of unsorted partitions", 15, remote::ranges::run).remote(),
     Scenario::new("slow-writes", "Pushing beside a disk that writes 10 MB/s", 0, remote::slow_writes::run).mounting(),
+    Scenario::new("fair-cpu", "Two users on a worker that is short of CPU", 10, remote::fairness::cpu).remote(),
+    Scenario::new("fair-disk", "Two users on a disk that writes 100 MB/s", 20, remote::fairness::disk).remote().mounting(),
+    Scenario::new("fair-network", "Two users on a link of 1 Gbit/s", 10, remote::fairness::network).remote().slowing_loopback(),
     Scenario::new("replication", "The cost of replication", 5, remote::push::replication).remote(),
     Scenario::new("slots", "A master with simulated workers", 6, remote::slots::run).remote(),
     Scenario::new("masters", "Three masters with simulated workers", 6, remote::masters::run).remote(),
@@ -61,6 +66,7 @@ impl Scenario {
             seconds,
             mounts: false,
             is_remote: false,
+            slows_loopback: false,
             is_on_request: false,
             peers: &[],
             run,
@@ -74,6 +80,11 @@ impl Scenario {
 
     const fn remote(mut self) -> Self {
         self.is_remote = true;
+        self
+    }
+
+    const fn slowing_loopback(mut self) -> Self {
+        self.slows_loopback = true;
         self
     }
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, UNIX_EPOCH};
 use std::{io, thread};
@@ -20,7 +20,7 @@ use fuser::{
 use xtask::process::run_tool;
 
 const READ_TIME: Duration = Duration::from_millis(50);
-const WRITE_TIME_PER_BYTE: Duration = Duration::from_nanos(100);
+const WRITTEN_BYTES_A_SECOND: u32 = 10_000_000;
 /// Requests served at once. Any others, also `open` and `stat`, wait behind them.
 pub const QUEUE_DEPTH: usize = 4;
 /// No name or size changes while it is mounted.
@@ -38,6 +38,8 @@ pub struct SlowMount {
 struct Speed {
     is_slow: AtomicBool,
     slow_reads: AtomicU64,
+    /// In bytes a second. Zero for no limit.
+    write_speed: AtomicU32,
     /// Locked for the time of a write, so that all writers share the one rate.
     slowly_written: Mutex<u64>,
 }
@@ -60,6 +62,11 @@ impl SlowMount {
 
     pub fn slow_down(&self) {
         self.speed.is_slow.store(true, Relaxed);
+        self.slow_down_writes(WRITTEN_BYTES_A_SECOND);
+    }
+
+    pub fn slow_down_writes(&self, bytes_a_second: u32) {
+        self.speed.write_speed.store(bytes_a_second, Relaxed);
     }
 
     /// The bytes that have been written slowly so far.
@@ -70,6 +77,7 @@ impl SlowMount {
     /// Returns how many reads were slow.
     pub fn speed_up(&self) -> u64 {
         self.speed.is_slow.store(false, Relaxed);
+        self.speed.write_speed.store(0, Relaxed);
         self.speed.slow_reads.swap(0, Relaxed)
     }
 }
@@ -216,9 +224,9 @@ impl Filesystem for Mirror {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        if self.speed.is_slow.load(Relaxed) {
+        if let speed @ 1.. = self.speed.write_speed.load(Relaxed) {
             let mut written = self.speed.slowly_written.lock().unwrap();
-            thread::sleep(WRITE_TIME_PER_BYTE * data.len() as u32);
+            thread::sleep(Duration::from_secs(data.len() as u64) / speed);
             *written += data.len() as u64;
         }
         let file = File::options().write(true).open(self.path(inode));

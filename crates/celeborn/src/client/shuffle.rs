@@ -50,12 +50,17 @@ impl Shuffle {
 
     /// Reserves every copy on its worker.
     pub async fn reserve(&self) -> Result<(), Error> {
+        self.reserve_as(&user()).await
+    }
+
+    /// As [`reserve`](Self::reserve), for another user than the default one.
+    pub async fn reserve_as(&self, user: &pb::UserIdentifier) -> Result<(), Error> {
         for (worker, locations) in self.by_worker() {
             let request = pb::ReserveSlots {
                 application_id: self.key.app_id.clone(),
                 shuffle_id: self.key.shuffle_id,
                 split_threshold: SPLIT_THRESHOLD,
-                user: Some(user()),
+                user: Some(user.clone()),
                 push_data_timeout: PUSH_TIMEOUT_MILLIS,
                 partition_split_enabled: true,
                 available_storage_types: LOCAL_DISKS,

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::fs;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -42,11 +42,22 @@ impl<'a> Cluster<'a> {
         count: usize,
         settings: &Settings,
     ) -> Result<Self> {
+        Self::start_in(bench, contender, count, settings, None)
+    }
+
+    /// A lone worker can be given its `storage` directory, which the caller then clears.
+    pub fn start_in(
+        bench: &'a Bench,
+        contender: Contender,
+        count: usize,
+        settings: &Settings,
+        storage: Option<&Path>,
+    ) -> Result<Self> {
         let sandbox = &bench.sandbox;
         // The load sends no heartbeats of an application.
         let patient = Settings::new().with("celeborn.master.heartbeat.application.timeout", "24h");
         // A worker learns what to delete from the reply to its heartbeat.
-        let settings = (settings.clone()).with("celeborn.worker.heartbeat.timeout", "2s");
+        let mut settings = (settings.clone()).with("celeborn.worker.heartbeat.timeout", "2s");
         let (mut workers, mut directories) = (Vec::new(), Vec::new());
         let mut budget_bytes = 0;
 
@@ -54,6 +65,9 @@ impl<'a> Cluster<'a> {
             let stock = bench.require_stock()?;
             let mut master = stock.master(sandbox, 0, &patient)?;
             master.process.wait_for_line("Master started")?;
+            if let Some(storage) = storage {
+                settings = settings.with("celeborn.worker.storage.dirs", storage.display());
+            }
             if count > 0 {
                 workers.push(stock.worker(sandbox, &[master.address], &settings)?);
                 directories.push(sandbox.path().join("stock-worker"));
@@ -66,7 +80,10 @@ impl<'a> Cluster<'a> {
             directories.push(sandbox.path().join("master"));
             let settings = settings.and(&bench.croupier_settings);
             for name in (0..count).map(|number| format!("worker-{number}")) {
-                let worker = Launch::worker(&bench.binary, sandbox, &name, &[address])?;
+                let mut worker = Launch::worker(&bench.binary, sandbox, &name, &[address])?;
+                if let Some(storage) = storage {
+                    worker = worker.with_directories(&[storage]);
+                }
                 let worker = worker.with_settings(&settings).start(sandbox)?;
                 budget_bytes += worker.metric("memoryLimitBytes")?;
                 workers.push(worker.process);

@@ -3,6 +3,7 @@
 pub mod beyond_cache;
 mod cluster;
 pub mod failover;
+pub mod fairness;
 mod floor;
 mod group;
 pub mod masters;
