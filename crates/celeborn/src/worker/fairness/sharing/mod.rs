@@ -30,7 +30,7 @@ const SLIGHT_CUT: u64 = 58;
 const SLOW_GROWTH: u64 = 66;
 const GROWTH: u64 = 80;
 /// With so many half-received pushes, one that is in the way on the link earns half a reply.
-const HALVING_QUEUE: u64 = 512;
+const HALVING_QUEUE: u64 = 64;
 /// Fewer are cut only for a rival that has been sending for so many pushes without a break. One
 /// that sleeps between its windows would not fill the gaps.
 const SHORT_QUEUE: u32 = 16;
@@ -252,7 +252,8 @@ impl Sharing {
         }
         self.has_shared_network.store(true, Relaxed);
         // A link has no buffer here to last while the window grows again, so it is cut with care.
-        let careful = REPLY * HALVING_QUEUE / (HALVING_QUEUE + u64::from(receiving));
+        let careful =
+            REPLY * HALVING_QUEUE.pow(2) / (HALVING_QUEUE.pow(2) + u64::from(receiving).pow(2));
         Some(match are_replicas_wanted {
             true => DEEP_CUT,
             false => careful.clamp(DEEP_CUT, SLIGHT_CUT),
