@@ -43,7 +43,7 @@ impl EndpointMetrics {
         let all = [
             Metric::value("RpcQueueLength", "Control requests that were read and have no answer yet.", unanswered),
             Metric::timer("RpcQueueTime", "Time from reading a control request to starting on it.", &self.queue_time),
-            Metric::timer("RpcProcessTime", "Time to answer a control request from then on.", &self.process_time),
+            Metric::timer("RpcProcessTime", "Time to answer a control request, once its turn has come.", &self.process_time),
         ];
         all.map(|metric| metric.labelled("name", self.name))
     }

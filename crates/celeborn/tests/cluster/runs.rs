@@ -552,6 +552,26 @@ async fn a_worker_that_cannot_note_the_next_run_gives_it_no_slots() {
 }
 
 #[tokio::test]
+async fn an_application_that_is_removed_may_return_until_its_driver_hangs_up() {
+    let cluster = Cluster::start(1, false).await;
+    let master = &cluster.master.as_ref().unwrap().master;
+    let mut first = cluster.run(1, "first").await;
+    first.shuffle(false).await;
+    assert!(master.end_application(APP).await.unwrap().may_return);
+    first.shuffle(false).await;
+
+    drop((first, cluster.workers));
+    eventually("the master has seen the hang-up", || {
+        let mut metrics = master.metrics().into_iter();
+        let open = metrics.find(|one| one.name() == "MasterConnectionCount");
+        open.unwrap().read().value() == 0.0
+    })
+    .await;
+    let ended = master.end_application(APP).await.unwrap();
+    assert!(ended.was_running && !ended.may_return);
+}
+
+#[tokio::test]
 async fn a_primary_that_has_not_heard_of_the_next_run_adds_no_rows_to_its_replica() {
     let cluster = Cluster::start(3, true).await;
     let ids = Vec::from_iter(cluster.workers.iter().map(|one| one.id().clone()));

@@ -78,6 +78,7 @@ fn a_damaged_copy_is_set_aside_reported_and_rebuilt() {
                 .contains("state.log")
         );
         assert!(health["state"][1]["damage"].is_null());
+        assert_eq!(health["problems"][0]["state"], "state_damaged");
         service.process.signal(rustix::process::Signal::TERM);
         service.process.wait();
         assert!(
@@ -135,6 +136,28 @@ fn the_control_address_is_published_where_no_new_file_can_be_made() {
     eventually("the address is published", || {
         fs::read_to_string(&file).unwrap() == expected
     });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_control_address_that_cannot_be_replaced_is_removed() {
+    use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+    use std::os::fd::AsRawFd;
+
+    let node = Node::new();
+    node.start(&[]).stop();
+    // As on a full file system that copies on write.
+    let stale = memfd_create("stale", MemfdFlags::ALLOW_SEALING | MemfdFlags::CLOEXEC).unwrap();
+    rustix::io::write(&stale, b"127.0.0.1:1\n").unwrap();
+    fcntl_add_seals(&stale, SealFlags::WRITE).unwrap();
+    let file = node.path("state/control.address");
+    let target = format!("/proc/{}/fd/{}", std::process::id(), stale.as_raw_fd());
+    fs::remove_file(&file).unwrap();
+    std::os::unix::fs::symlink(target, &file).unwrap();
+    fs::create_dir(node.path("state/control.address.new")).unwrap();
+    assert!(file.exists());
+    let _service = node.start(&[]);
+    eventually("the address is gone", || !file.exists());
 }
 
 #[test]

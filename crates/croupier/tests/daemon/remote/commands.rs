@@ -90,7 +90,7 @@ fn drain_decommissions_a_worker_across_restarts_until_it_is_cancelled() {
 }
 
 #[test]
-fn removing_an_application_whose_driver_is_connected_says_that_it_may_return() {
+fn removing_an_application_whose_driver_is_not_known_to_have_exited_says_so() {
     let (host, node) = (Node::new(), Node::new());
     let master = host.start_master(0);
     let _worker = node.start_worker(master.address("master"));

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::support::{FAST_BEATS, push, write};
+use super::group::{Host, start_group};
+use super::support::{FAST_BEATS, push, unregister, write};
 use crate::support::{Node, Service, eventually};
 
 /// Waits until the daemon has just these problems, and returns their reasons.
@@ -59,21 +60,22 @@ fn a_worker_says_that_it_has_no_master_or_is_draining() {
     let (host, node) = (Node::new(), Node::new());
     let address = host.start_master(0).address("master");
     let worker = node.start_worker(address);
-    let reason = has(&worker, &["no_master"]);
-    assert!(
-        reason.contains("since it started") && reason.contains(&address.to_string()),
-        "{reason}"
-    );
+    eventually("the reason names the master", || {
+        let reason = has(&worker, &["no_master"]);
+        reason.contains("since it started") && reason.contains(&address.to_string())
+    });
     assert_eq!(worker.get("/ready").0, 503);
 
     let master = host.start_master(address.port());
     has(&worker, &[]);
-    write(&master, "app-0", false);
+    let shuffle = write(&master, "app-0", false);
     assert_eq!(node.order(&["drain", "--ask"]).status.code(), Some(3));
     has(&worker, &[]);
     node.order(&["drain"]);
     has(&worker, &["draining"]);
     assert_eq!(worker.get("/ready").0, 503);
+    unregister(&master, &shuffle);
+    has(&worker, &["drained"]);
     node.order(&["drain", "--cancel"]);
     has(&worker, &[]);
 
@@ -104,4 +106,22 @@ fn a_worker_without_room_says_so_and_shows_its_space() {
     has(&worker, &[]);
     let disk = &worker.json("/health")["disks"][0];
     assert!(disk["free_bytes"].as_u64() > Some(0) && disk["used_bytes"].as_u64() > Some(0));
+}
+
+#[test]
+fn every_master_of_a_group_knows_of_the_workers_and_of_its_peers() {
+    let hosts = [Host::new(), Host::new(), Host::new()];
+    let [leader, follower, other] = start_group(hosts.each_ref());
+    hosts[0].takes_the_lead();
+    has(&follower, &["no_available_worker"]);
+    let node = Node::new();
+    let _worker = node.start_worker(leader.address("master"));
+    has(&follower, &[]);
+
+    drop(other);
+    hosts[0].takes_the_lead();
+    has(&leader, &["masters_unreachable"]);
+    drop(leader);
+    has(&follower, &["no_leader"]);
+    assert_eq!(follower.get("/ready").0, 503);
 }

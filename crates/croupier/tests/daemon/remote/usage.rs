@@ -167,6 +167,9 @@ fn a_restart_of_the_worker_or_of_the_master_counts_nothing_twice() {
     let stored = await_sum(&master, &workers, "app", "stored_bytes");
     assert_eq!(stored / MIB, 6);
 
+    // A report that was not answered is sent again. This state comes with a later one.
+    node.order(&["drain"]);
+    host.sees(&["decommissioning"]);
     let port = master.address("master").port();
     drop(master);
     let master = host.start_master(port);

@@ -63,6 +63,10 @@ fn a_full_state_disk_refuses_nothing_keeps_the_node_healthy_and_is_written_later
     executor.write_map(0, &[b"kept"]);
     service.connect().register(&executor);
     assert_eq!(service.json("/health")["status"], "degraded");
+    assert_eq!(
+        service.json("/health")["problems"][0]["state"],
+        "state_unwritten"
+    );
     assert_eq!(service.get("/health").0, 200);
     assert_eq!(service.metric("stateUnwrittenChanges"), 1);
     assert!(verdict(check(&node, "0")).starts_with("OK"));
