@@ -123,6 +123,7 @@ fn rehearse_serve(
     store: Arc<Store>,
 ) -> Result<Option<String>, Box<dyn Error>> {
     settings.get(&croupier_ess::SHUTDOWN_TIMEOUT)?;
+    settings.get(&croupier_ess::MEASURING_PAUSE)?;
     settings.get(&crate::upgrade::TIMEOUT)?;
     Watcher::new(settings, Default::default())?;
     let handler = Handler::with_store(settings, store)?;
