@@ -5,9 +5,11 @@
 pub mod client;
 mod consumption;
 pub mod dynamic;
+mod folders;
 pub mod master;
 pub mod member;
 pub mod protocol;
+mod record;
 mod rpc;
 pub mod security;
 pub mod worker;

@@ -224,7 +224,7 @@ pub struct Pinned(Arc<OpenFile>);
 
 impl Pinned {
     /// The file.
-    pub fn file(&self) -> &OpenFile {
+    pub fn file(&self) -> &Arc<OpenFile> {
         &self.0
     }
 

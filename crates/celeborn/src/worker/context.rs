@@ -8,6 +8,7 @@ use super::fairness::Fairness;
 use super::memory::Memory;
 use super::metrics::Metrics;
 use super::settings::Config;
+use super::storage::remote::Remote;
 
 /// What every part of a worker uses.
 pub(super) struct Context {
@@ -19,6 +20,7 @@ pub(super) struct Context {
     /// Runs what must go on when the connection that asked for it is gone.
     pub background: Handle,
     pub closed: Signal,
+    pub remote: Option<Arc<Remote>>,
 }
 
 /// Something that happens once, and can be waited for.

@@ -74,6 +74,12 @@ pub enum RequestError {
     /// A sort or an index took too long.
     #[error("the file was not ready within {0:?} (celeborn.worker.sortPartition.timeout)")]
     TimedOut(Duration),
+    /// The worker has started, and its remote store has not answered yet.
+    #[error("the worker has yet to learn which files its remote store has")]
+    StoreUnread,
+    /// A file that can move to the remote store has no path to give out.
+    #[error("a worker with a remote store serves no local reads")]
+    NotLocal,
     /// It could never be served with this budget.
     #[error("{0} needs more memory than croupier.memory.limit allows")]
     TooLarge(&'static str),

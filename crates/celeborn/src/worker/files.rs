@@ -17,6 +17,8 @@ pub(super) struct Files {
     /// Where two have a name, the first counts.
     commits: Vec<Arc<Commit>>,
     pub directories: Vec<Arc<Directory>>,
+    /// Those of them that take new files.
+    pub writable: Vec<Arc<Directory>>,
     /// The maps that a commit has shown to be finished.
     ended_maps: RoaringBitmap,
     pub history: History,
@@ -38,6 +40,7 @@ impl Files {
             committed: Names::default(),
             commits: Vec::new(),
             directories: Vec::new(),
+            writable: Vec::new(),
             ended_maps: RoaringBitmap::new(),
             history: History::new(lease.account().empty_lease()),
             lease,

@@ -19,6 +19,8 @@ pub(super) const LEAST_MEMORY: usize = 16 << 20;
 /// Most guarantees grow with the limit only up to this. The rest is lent to whoever is busy.
 pub(super) const USUAL_MEMORY: usize = 1 << 30;
 const BACKLOG_BYTES: usize = WriteBehind::BACKLOG_BYTES;
+/// In each direction. At 100 ms a request, this fills a link of 20 Gbit/s.
+const STORE_BYTES: usize = 256 << 20;
 
 pub(super) struct Memory {
     pub push_input: Arc<Pool>,
@@ -44,6 +46,9 @@ pub(super) struct Memory {
     pub replies: Arc<Pool>,
     /// Blocks of segments that readers are about to want, out of what is lendable.
     pub read_ahead: Arc<Pool>,
+    /// Segments on their way to the remote store, and spans on their way back.
+    pub uploads: Arc<Pool>,
+    pub downloads: Arc<Pool>,
     pub indexes: Account,
     pub sorts: Account,
     /// The table of shuffles and their files.
@@ -62,12 +67,16 @@ pub(super) struct Memory {
 }
 
 impl Memory {
-    pub fn new(working: usize, for_files: usize) -> Self {
+    pub fn new(working: usize, for_files: usize, has_store: bool) -> Self {
         let budget = Pool::new(working);
         // In thirty-seconds. What must hold the largest push, chunk or index grows with the limit.
         let (part, usual_part) = (working / 32, working.min(USUAL_MEMORY) / 32);
         let fixed = |bytes| budget.share(bytes, bytes);
         let borrowing = |bytes| budget.share(bytes, working);
+        let for_store = |bytes: usize| match has_store {
+            true => budget.share(bytes.min(STORE_BYTES), STORE_BYTES),
+            false => fixed(0),
+        };
         let writes = borrowing(6 * part);
         let idle_pages = borrowing(0);
         Self {
@@ -86,6 +95,8 @@ impl Memory {
             requests: borrowing(usual_part),
             replies: borrowing(2 * part),
             read_ahead: borrowing(0),
+            uploads: for_store(2 * part),
+            downloads: for_store(part),
             indexes: fixed(2 * part).account(),
             sorts: fixed(part).account(),
             slots: borrowing(4 * usual_part).account(),
@@ -120,7 +131,7 @@ impl Memory {
 
     pub fn metrics(self: &Arc<Self>) -> Vec<Metric> {
         type PoolOf = fn(&Memory) -> &Pool;
-        let pools: [(_, PoolOf); 17] = [
+        let pools: [(_, PoolOf); 19] = [
             ("pushInput", |memory| &memory.push_input),
             ("replicaInput", |memory| &memory.replica_input),
             ("fetchInput", |memory| &memory.fetch_input),
@@ -133,6 +144,8 @@ impl Memory {
             ("requests", |memory| &memory.requests),
             ("replies", |memory| &memory.replies),
             ("readAhead", |memory| &memory.read_ahead),
+            ("uploads", |memory| &memory.uploads),
+            ("downloads", |memory| &memory.downloads),
             ("indexes", |memory| memory.indexes.pool()),
             ("sorts", |memory| memory.sorts.pool()),
             ("slots", |memory| memory.slots.pool()),

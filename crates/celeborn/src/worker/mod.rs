@@ -2,6 +2,7 @@
 //!
 //! `docs/remote-storage.md` describes its files and what it guarantees.
 
+mod adoption;
 mod context;
 mod control;
 mod error;
@@ -26,9 +27,9 @@ mod upkeep;
 pub use error::{OpenError, RequestError};
 pub use fairness::DECLARATIONS as FAIRNESS_DECLARATIONS;
 pub use listing::OpenSlot;
-pub use plane::{DataPlane, Port};
+pub use plane::{Backing, DataPlane, Port};
 pub use push::Secure;
 pub(crate) use retired::RETIREMENT;
 pub(crate) use runs::Use;
-pub use settings::DECLARATIONS;
+pub use settings::{DECLARATIONS, DURABLE_COMMITS};
 pub use shuffles::ShuffleStatus;

@@ -8,6 +8,7 @@ use croupier_base::metrics::Metric;
 use croupier_base::settings::Settings;
 use croupier_disk::Faults;
 use croupier_net::{Closed, Counters, Link, Options};
+use croupier_storage::remote::RemoteStore;
 
 use super::context::{Context, Signal};
 use super::error::{OpenError, RequestError};
@@ -19,11 +20,13 @@ use super::metrics::Metrics;
 use super::parts::Parts;
 use super::push::{Pusher, Replicas, Secure};
 use super::runs::Use;
-use super::settings::Config;
+use super::settings::{Config, DURABLE_COMMITS};
 use super::shuffles::{ShuffleStatus, Shuffles};
 use super::storage::Volumes;
-use super::{control, report, upkeep};
+use super::storage::remote::{Remote, keep_room};
+use super::{adoption, control, report, upkeep};
 use crate::dynamic::Levels;
+use crate::folders;
 use crate::protocol::{Bare, ShuffleKey, Typed, WorkerId, pb};
 use crate::security::Caller;
 
@@ -38,6 +41,15 @@ pub enum Port {
     Replicate,
     /// Serves readers.
     Fetch,
+}
+
+/// What lies beneath a worker's storage directories, and behind them.
+#[derive(Clone, Default)]
+pub struct Backing {
+    /// For disks that a test controls.
+    pub faults: Option<Arc<dyn Faults>>,
+    /// Where segments go when the disks run short.
+    pub store: Option<Arc<RemoteStore>>,
 }
 
 /// A worker's storage and the protocols of its data ports. Clones are the same one.
@@ -72,21 +84,33 @@ impl DataPlane {
         default_dir: &Path,
         secure: Option<Secure>,
     ) -> Result<Self, OpenError> {
-        Self::open_with_faults(settings, default_dir, secure, None)
+        Self::open_on(settings, default_dir, secure, Backing::default())
     }
 
-    /// As [`open`](Self::open), with disks that a test controls.
-    pub fn open_with_faults(
+    /// As [`open`](Self::open), with a store or with faults. With a store it grants no slots until it
+    /// has [moved in](Self::move_in).
+    pub fn open_on(
         settings: &Settings,
         default_dir: &Path,
         secure: Option<Secure>,
-        faults: Option<Arc<dyn Faults>>,
+        Backing { faults, store }: Backing,
     ) -> Result<Self, OpenError> {
         let config = Config::new(settings, default_dir)?;
+        if config.is_durable && store.is_none() {
+            return Err(DURABLE_COMMITS
+                .invalid("it needs a store: set croupier.store.url")
+                .into());
+        }
+        let remote =
+            store.map(|store| Remote::new(store, config.is_durable, config.commit_timeout));
         let mut disk_options = croupier_disk::Options::new(settings, config.file_descriptors)?;
         disk_options.faults = faults;
         let background = Background::start("background", config.network_threads)?;
-        let memory = Arc::new(Memory::new(config.working_memory, config.memory_for_files));
+        let memory = Arc::new(Memory::new(
+            config.working_memory,
+            config.memory_for_files,
+            remote.is_some(),
+        ));
         // Those of the push port and of the replicate port.
         let threads = 2 * config.network_threads;
         let context = Arc::new(Context {
@@ -97,6 +121,7 @@ impl DataPlane {
             activity: disk_options.activity.clone(),
             background: background.handle().clone(),
             closed: Signal::default(),
+            remote,
         });
         let volumes = Volumes::open(&context, disk_options)?;
         let recovered = volumes.recover(&context.metrics.record_reads)?;
@@ -113,6 +138,14 @@ impl DataPlane {
             .background
             .spawn(upkeep::relieve_memory(parts.clone()));
         (context.background).spawn(upkeep::release_replies(parts.clone()));
+        for volume in &parts.volumes.all {
+            let keep = |overflow| {
+                context
+                    .background
+                    .spawn(keep_room(volume.clone(), overflow))
+            };
+            volume.overflow.clone().map(keep);
+        }
         let dialling = Options {
             input: context.memory.acknowledgements.clone(),
             ..net_options(&context, Port::Replicate)
@@ -123,6 +156,37 @@ impl DataPlane {
             parts,
             background,
         })))
+    }
+
+    /// Names its folder in the store, and begins to serve what is there. With another cluster or
+    /// name, new shuffles go to the new folder.
+    pub fn move_in(&self, cluster: &str, worker_name: &str) {
+        let parts = &self.0.parts;
+        if let Some(remote) = &parts.context.remote
+            && let Some(registration) = remote.register(folders::of_worker(cluster, worker_name))
+        {
+            let adopt = adoption::adopt(parts.clone(), remote.clone(), registration);
+            parts.context.background.spawn(adopt);
+        }
+    }
+
+    /// The store behind its disks.
+    pub fn store(&self) -> Option<&Arc<RemoteStore>> {
+        self.remote().map(|remote| &remote.store)
+    }
+
+    /// Whether a later process has taken its name in the store. It then takes no more files.
+    pub fn is_superseded(&self) -> bool {
+        self.remote().is_some_and(Remote::is_superseded)
+    }
+
+    /// Whether its commits are durable, and it has yet to learn which files the store has.
+    pub fn is_waiting_for_store(&self) -> bool {
+        self.remote().is_some_and(Remote::is_awaited)
+    }
+
+    fn remote(&self) -> Option<&Remote> {
+        self.0.parts.context.remote.as_deref()
     }
 
     /// How to run a server for a port, so that it stays inside the worker's budget.
@@ -275,10 +339,12 @@ impl DataPlane {
         self.0.replicas.unreachable.list()
     }
 
-    /// Whether so little is left of its table of files that new shuffles should go elsewhere.
+    /// Whether new shuffles should go elsewhere: little is left of its table of files, or its
+    /// commits need a store that takes nothing.
     pub fn is_near_a_limit(&self) -> bool {
         let table = self.0.parts.context.memory.slots.pool();
         table.spare() < table.used() / 4
+            || (self.remote()).is_some_and(|remote| remote.is_durable && remote.refuses_writes())
     }
 
     /// Its metrics.

@@ -8,6 +8,7 @@ use croupier_disk::DiskHealth;
 
 use super::parts::Parts;
 use super::shuffles::ShuffleStatus;
+use super::storage::remote::Purpose;
 use super::storage::{Volume, Volumes};
 use crate::protocol::pb::{self, DiskStatus};
 
@@ -106,6 +107,7 @@ pub(super) fn metrics(parts: &Arc<Parts>) -> Vec<Metric> {
         ]);
     }
     all.extend(devices(&parts.volumes));
+    all.extend(of_store(parts));
     all.extend(parts.context.memory.metrics());
     all.extend(parts.context.fairness.metrics());
     all.extend(parts.volumes.disks.metrics());
@@ -138,6 +140,26 @@ fn devices(volumes: &Volumes) -> Vec<Metric> {
         let path = first.setting.path.display().to_string();
         all.push(Metric::value("FlushWorkingQueueSize", help, queued).labelled("mountpoint", path));
     }
+    all
+}
+
+fn of_store(parts: &Parts) -> Vec<Metric> {
+    let Some(remote) = &parts.context.remote else {
+        return Vec::new();
+    };
+    let overflows = || (parts.volumes.all.iter()).filter_map(|volume| volume.overflow.as_ref());
+    let cached: u64 = overflows().map(|one| one.cache.bytes()).sum();
+    let waiting: u64 = overflows()
+        .map(|one| one.spill.waiting[Purpose::Write as usize].get())
+        .sum();
+    let mut all = remote.store.metrics();
+    #[rustfmt::skip]
+    all.extend([
+        Metric::value("storeHeldBytes", "Bytes of this worker's shuffles in the remote store.", total(parts, |one| one.store_bytes)),
+        Metric::counter("storeSpilledBytes", "Bytes that have left the disks for the remote store.", &remote.spilled_bytes),
+        Metric::value("storeCacheBytes", "Bytes of the remote store that are cached on the disks.", cached as f64),
+        Metric::value("storeWritesWaiting", "Writes that wait until segments have moved to the remote store.", waiting as f64),
+    ]);
     all
 }
 

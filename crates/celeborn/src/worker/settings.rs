@@ -86,6 +86,13 @@ const FSYNC: Setting<bool> = Setting::flag(
     "false",
     "Answer a commit only once its files would survive a power cut.",
 );
+/// Whether a worker can lose its disks and no committed file.
+pub const DURABLE_COMMITS: Setting<bool> = Setting::flag(
+    "croupier.store.durableCommits",
+    "false",
+    "Answer a commit only once its files are in the remote store, so that they outlast the \
+     worker's machine.",
+);
 const COMMIT_TIMEOUT: Setting<Duration> = Setting::millis(
     "celeborn.worker.commitFiles.timeout",
     "120s",
@@ -153,6 +160,7 @@ pub const DECLARATIONS: &[Declaration] = &[
     SPLIT_MIN.declaration,
     SPLIT_MAX.declaration,
     FSYNC.declaration,
+    DURABLE_COMMITS.declaration,
     COMMIT_TIMEOUT.declaration,
     RANGE_READ.declaration,
     SORT_TIMEOUT.declaration,
@@ -194,6 +202,7 @@ pub(super) struct Config {
     pub split_min: u64,
     pub split_max: u64,
     pub fsync: bool,
+    pub is_durable: bool,
     pub commit_timeout: Duration,
     pub range_read: RangeRead,
     pub sort_timeout: Duration,
@@ -242,7 +251,9 @@ impl Config {
             range_chunk_size: chunk_size.min(LARGEST_RANGE_CHUNK),
             split_min: settings.get(&SPLIT_MIN)?,
             split_max: settings.get(&SPLIT_MAX)?,
-            fsync: settings.get(&FSYNC)?,
+            // The store then vouches for the files, and no start looks at the disks.
+            fsync: settings.get(&FSYNC)? && !settings.get(&DURABLE_COMMITS)?,
+            is_durable: settings.get(&DURABLE_COMMITS)?,
             commit_timeout: settings.get(&COMMIT_TIMEOUT)?,
             range_read: settings.get(&RANGE_READ)?,
             sort_timeout: settings.get(&SORT_TIMEOUT)?,
@@ -287,7 +298,9 @@ impl StorageDir {
     fn parse(entry: &str) -> Result<Self, SettingError> {
         let invalid = |problem: String| DIRS.invalid(format!("in {entry:?}: {problem}"));
         if let Some((scheme, _)) = entry.split_once("://") {
-            return Err(invalid(format!("{scheme} storage is not served")));
+            return Err(invalid(format!(
+                "a directory must be local: {scheme} storage goes in croupier.store.url"
+            )));
         }
         let mut parts = entry.split(':').map(str::trim);
         let mut dir = Self::at(parts.next().unwrap_or_default().as_ref())?;

@@ -15,7 +15,8 @@ use super::error::RequestError;
 use super::files::Files;
 use super::retired::Retired;
 use super::runs::{Claim, Use, Verdict, are_one_run};
-use super::storage::{Directory, Names, Owner, Recovered, Volume, Writer};
+use super::storage::remote::{Folder, Found};
+use super::storage::{Commit, Directory, Names, Owner, Recovered, Volume, Writer};
 use crate::protocol::{DecodeError, ShuffleKey};
 use crate::security::{Caller, ConnectionRef};
 
@@ -33,8 +34,10 @@ pub struct ShuffleStatus {
     pub tenant: String,
     /// Its user.
     pub user: String,
-    /// What it takes on the disks, or soon will.
+    /// What it takes on the disks or in the remote store, or soon will.
     pub bytes: u64,
+    /// What it has in the remote store.
+    pub store_bytes: u64,
     /// Its files, committed or not.
     pub files: u64,
     /// The master's number for this use of the key, or 0.
@@ -97,14 +100,7 @@ impl Shuffles {
         for found in recovered {
             let key = found.owner.shuffle_key();
             let shuffle = table.entry(key.clone()).or_insert_with(|| {
-                let mut lease = memory.empty_lease();
-                lease.settle(SHUFFLE_BYTES);
-                Shuffle::new(
-                    found.owner.clone(),
-                    found.generation,
-                    Some(first_free),
-                    lease,
-                )
+                Shuffle::found(&found.owner, found.generation, first_free, &memory)
             });
             // An earlier generation proves nothing by itself: its disk may have been away.
             let is_earlier = begun.get(&key).is_some_and(|&at| found.generation < at);
@@ -115,7 +111,8 @@ impl Shuffles {
             if found.owner.is_successor {
                 begun.insert(key, found.generation);
             }
-            shuffle.restore(found);
+            let takes_files = found.takes_files();
+            shuffle.restore(found.open(shuffle.expired.clone()), takes_files);
         }
         Self {
             table: table.into(),
@@ -124,6 +121,45 @@ impl Shuffles {
             next_generation: first_free.into(),
             memory,
         }
+    }
+
+    /// Takes in a folder of the store, after those of later generations. One whose files must not be
+    /// served is kept only to be deleted with its key: it may be another live process's.
+    pub fn adopt(&self, mut found: Found, volume: &Arc<Volume>) {
+        let (key, mut table) = (found.owner.shuffle_key(), self.table.write());
+        let start = (self.next_generation).fetch_max(found.generation.saturating_add(1), Relaxed);
+        let in_store = Use::new(&found.owner, found.generation);
+        let is_over = |holder: &Arc<Shuffle>| {
+            !holder.was_claimed() && in_store.follows(&Use::new(&holder.owner, holder.generation))
+        };
+        let earlier = table
+            .get(&key)
+            .is_some_and(is_over)
+            .then(|| table.remove(&key));
+        let new = || Shuffle::found(&found.owner, found.generation, start, &self.memory);
+        let shuffle = table.entry(key).or_insert_with(new).clone();
+        drop(table);
+        earlier
+            .flatten()
+            .iter()
+            .for_each(|earlier| earlier.expire());
+        let files = shuffle.files.read();
+        let mut folders = files
+            .directories
+            .iter()
+            .filter_map(|one| one.folder.as_ref());
+        if let Some(known) = folders.find(|folder| folder.key == found.key) {
+            return known.note_listed(&found.segments);
+        }
+        drop(files);
+        let holder = Use::new(&shuffle.owner, shuffle.generation);
+        // A reservation that came first has not been judged beside these files.
+        let is_proven =
+            !shuffle.was_claimed() || (holder.placement != 0 && in_store.placement != 0);
+        if !is_proven || holder.follows(&in_store) || !are_one_run(&shuffle.owner, &found.owner) {
+            found.records.clear();
+        }
+        shuffle.restore(found.open(volume, shuffle.expired.clone()), false);
     }
 
     /// The shuffle of this key, if the caller may use it.
@@ -224,6 +260,17 @@ impl Shuffle {
         })
     }
 
+    fn found(owner: &Owner, generation: u64, start: u64, memory: &Account) -> Arc<Self> {
+        let mut lease = memory.empty_lease();
+        lease.settle(SHUFFLE_BYTES);
+        Self::new(owner.clone(), generation, Some(start), lease)
+    }
+
+    /// Whether it has begun with a reservation in this process.
+    fn was_claimed(&self) -> bool {
+        self.restored.is_none()
+    }
+
     pub fn may_be_of(&self, caller: &Caller) -> bool {
         caller.may_be_of(&self.owner.application, &self.owner.driver)
     }
@@ -237,17 +284,19 @@ impl Shuffle {
     }
 
     /// Later generations come first, and keep their files.
-    fn restore(&self, found: Recovered) {
-        let (directory, commits) = found.open(self.expired.clone());
+    fn restore(&self, (directory, commits): (Arc<Directory>, Vec<Commit>), takes_files: bool) {
         let mut files = self.files.write();
         (commits.into_iter()).for_each(|commit| files.add_commit(commit.into()));
+        files
+            .writable
+            .extend(takes_files.then(|| directory.clone()));
         files.directories.push(directory);
     }
 
     /// Its directory on a volume, which may not exist on the disk yet.
     pub fn directory(&self, volume: &Arc<Volume>) -> Arc<Directory> {
-        let directories = &mut self.files.write().directories;
-        if let Some(known) = directories
+        let files = &mut *self.files.write();
+        if let Some(known) = (files.writable)
             .iter()
             .find(|one| Arc::ptr_eq(&one.volume, volume))
         {
@@ -255,8 +304,10 @@ impl Shuffle {
         }
         let name = Directory::name_for(&self.owner, self.generation, self.restored);
         let (application, expired) = (&self.owner.application, self.expired.clone());
-        let directory = Directory::new(volume.clone(), name, application, expired, (0, 0));
-        directories.push(directory.clone());
+        let folder = Folder::new(volume, &self.owner, self.generation);
+        let directory = Directory::new(volume.clone(), name, application, expired, (0, 0), folder);
+        files.writable.push(directory.clone());
+        files.directories.push(directory.clone());
         directory
     }
 
@@ -274,6 +325,9 @@ impl Shuffle {
             tenant: self.owner.tenant.clone(),
             user: self.owner.user.clone(),
             bytes: files.directories.iter().map(|one| one.bytes()).sum(),
+            store_bytes: (files.directories.iter())
+                .filter_map(|one| Some(one.folder.as_ref()?.stored_bytes()))
+                .sum(),
             files: files.count(),
             placement: self.owner.placement,
             driver: self.owner.driver.clone(),

@@ -178,7 +178,8 @@ fn read_block(
         len: 1,
         checksum: 0,
     };
-    let ((file, start), mut bytes) = (segments.locate(io, first_byte)?, Vec::new());
+    let ((file, part), mut bytes) = (segments.locate(io, first_byte)?, Vec::new());
+    let start = part.start;
     let end = file.identity().size.min(start + u64::from(BLOCK_BYTES));
     file.read(io, start..end, &mut bytes)?;
     Ok(bytes)

@@ -12,7 +12,7 @@ use croupier_net::{Buffer, Part};
 use super::gather::{Gather, RANGE_BYTES, WHOLE_UP_TO, piece_bytes};
 use super::range::{CopiedRange, DirectRange, Origin, Resident};
 use super::scattered::{PinnedExtents, Scattered};
-use crate::ExtentMap;
+use crate::{Absent, ExtentMap, Recall};
 
 /// A reply in the making.
 pub struct Assembly {
@@ -24,7 +24,7 @@ pub struct Assembly {
 pub enum Progress {
     /// The reply.
     Done(Vec<Part>),
-    /// Its time slice is over.
+    /// Its time slice is over, or it has to [recall](Assembly::recall) more.
     Unfinished(Box<Assembly>),
     /// It cannot begin until it is [paid](Assembly::pay) so many bytes.
     Unpaid(Box<Assembly>, usize),
@@ -79,6 +79,14 @@ impl Assembly {
     /// Gives it the memory that it has asked for.
     pub fn pay(&mut self, lease: Lease) {
         self.reply.lease = lease;
+    }
+
+    /// Brings what it has yet to read from a remote store. The next step should have the outcome.
+    pub fn recall(&self) -> Option<Recall> {
+        match &self.way {
+            Way::Undecided(content) | Way::Copied(content) => content.recall(self.reply.done),
+            Way::Direct(_) => None,
+        }
     }
 
     /// Works for one time slice.
@@ -148,7 +156,10 @@ impl Reply {
                 true => self.first_window.min((self.done / piece + 1) * piece),
                 false => self.first_window,
             };
-            self.done = content.read(io, self.done..piece_end, true, &mut self.buffer)?;
+            self.done = match content.read(io, self.done..piece_end, true, &mut self.buffer) {
+                Err(error) if Absent::extent(&error).is_some() => break,
+                done => done?,
+            };
             if self.done < piece_end {
                 break;
             } else if is_whole {

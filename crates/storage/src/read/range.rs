@@ -12,9 +12,11 @@ use std::time::Duration;
 use croupier_base::budget::Lease;
 use croupier_disk::{Disk, Identity, Io, OpenFile, Pinned, Task, Tenant};
 use croupier_net::{Buffer, Closed, Sink, Source, Step};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::scattered::{PinnedExtents, Scattered};
+use crate::{Absent, Hold, Recall};
 
 /// Pages that were loaded longer ago may have been evicted, and sending them would block.
 const RESIDENT_FOR: Duration = Duration::from_secs(2);
@@ -138,6 +140,8 @@ pub struct CopiedRange {
     /// For two windows, held throughout, so that a reply that has begun can always finish.
     lease: Lease,
     next: Option<Task<io::Result<Vec<u8>>>>,
+    /// In place of `next`, while its bytes come from a remote store. The lock only makes it `Sync`.
+    recall: Option<Mutex<Recall>>,
 }
 
 /// What a [`CopiedRange`] is a range of.
@@ -179,21 +183,37 @@ impl CopiedRange {
             window: window.max(1),
             lease,
             next: None,
+            recall: None,
         }
     }
 
-    fn next_window(&mut self) -> &mut Task<io::Result<Vec<u8>>> {
+    fn next_window(&mut self, hold: Hold) -> &mut Task<io::Result<Vec<u8>>> {
         self.next.get_or_insert_with(|| {
             let (origin, start) = (self.origin.clone(), self.untaken.start);
             let window = start..self.untaken.end.min(start + self.window);
-            self.disk
-                .run(self.tenant, move |io| origin.read(io, window))
+            self.disk.run(self.tenant, move |io| {
+                let _until_read = hold;
+                origin.read(io, window)
+            })
         })
     }
 
     fn poll_window(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Buffer>> {
-        let bytes = ready!(Pin::new(self.next_window()).poll(cx))??;
-        self.next = None;
+        let bytes = loop {
+            let hold = match &mut self.recall {
+                Some(recall) => ready!(recall.get_mut().as_mut().poll(cx))?,
+                None => None,
+            };
+            self.recall = None;
+            let read = ready!(Pin::new(self.next_window(hold)).poll(cx))?;
+            self.next = None;
+            match (read, &*self.origin) {
+                (Err(error), Origin::Extents(content)) if Absent::extent(&error).is_some() => {
+                    self.recall = Some(content.recall(self.untaken.start).ok_or(error)?.into());
+                }
+                (read, _) => break read?,
+            }
+        };
         self.untaken.start += bytes.len() as u64;
         // The last window outlives the range, and takes the lease along.
         let share = if self.untaken.is_empty() {
@@ -215,7 +235,9 @@ impl Source for CopiedRange {
     }
 
     fn read_ahead(&mut self) {
-        self.next_window();
+        if self.recall.is_none() {
+            self.next_window(None);
+        }
     }
 
     fn poll_step(&mut self, cx: &mut Context<'_>, _: Sink<'_>) -> Poll<Result<Step, Closed>> {
@@ -230,7 +252,11 @@ impl Origin {
         let mut bytes = Vec::new();
         match self {
             Self::Open(pinned) => pinned.file().read(io, range, &mut bytes)?,
-            Self::Extents(content) => drop(content.read(io, range, false, &mut bytes)?),
+            Self::Extents(content) => match content.read(io, range, false, &mut bytes) {
+                // A short window will do.
+                Err(error) if !bytes.is_empty() && Absent::extent(&error).is_some() => {}
+                read => drop(read?),
+            },
             Self::Closed(path, identity) => {
                 let file = io.open(path.clone())?;
                 if file.identity() != *identity {

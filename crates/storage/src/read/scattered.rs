@@ -9,7 +9,7 @@ use std::time::Duration;
 use croupier_disk::{Io, OpenFile, Pinned};
 use tokio::time::Instant;
 
-use crate::{Extent, ExtentMap, Segments};
+use crate::{Absent, Extent, ExtentMap, Recall, Segments};
 
 /// A read that takes longer, beside the time to copy it, went to the device.
 const COLD_READ: Duration = Duration::from_micros(200);
@@ -32,13 +32,19 @@ pub struct Scattered {
 /// The same, with its files held open for a thread that must not wait.
 pub(super) struct PinnedExtents {
     pub scattered: Scattered,
-    /// By segment, with what to add to an offset in it.
+    files: Arc<PinnedFiles>,
+}
+
+/// By segment, with what to add to an offset in it. They stay readable when their segments move.
+struct PinnedFiles {
     files: Vec<(u32, Pinned, u64)>,
+    /// An expired shuffle is deleted only after its last read.
+    _origin: Arc<dyn Segments>,
 }
 
 impl Scattered {
     /// Appends a range to `out`. If it `may_stop`, it does so once a slow device has used up the
-    /// job's time. Returns how far it got.
+    /// job's time, or at bytes that are [`Absent`] unless they are the first. Returns how far it got.
     pub fn read(
         &self,
         io: &Io<'_>,
@@ -55,6 +61,11 @@ impl Scattered {
         self.visit(io, range, may_stop, |file, range| file.load(io, range))
     }
 
+    /// [Recalls](Segments::recall) the bytes from `start` on.
+    pub fn recall(&self, start: u64) -> Option<Recall> {
+        (self.segments.clone()).recall(&mut self.extents.within(start..self.extents.size()))
+    }
+
     fn visit(
         &self,
         io: &Io<'_>,
@@ -64,10 +75,20 @@ impl Scattered {
     ) -> io::Result<u64> {
         let (mut position, mut extents) = (range.start, self.extents.within(range.clone()));
         let (mut last_read, mut announced) = (Instant::now(), 0_usize);
-        while let Some(extent) = extents.next() {
-            let (file, start) = self.segments.locate(io, extent)?;
-            read(&file, start..start + u64::from(extent.len))?;
-            position += u64::from(extent.len);
+        let mut rest = None;
+        while let Some(extent) = rest.take().or_else(|| extents.next()) {
+            let (file, part) = match self.segments.locate(io, extent) {
+                Err(error)
+                    if may_stop && position > range.start && Absent::extent(&error).is_some() =>
+                {
+                    return Ok(position);
+                }
+                located => located?,
+            };
+            let len = part.end - part.start;
+            read(&file, part)?;
+            position += len;
+            rest = Some(extent.after(len)).filter(|rest| rest.len > 0);
             announced = announced.saturating_sub(1);
             let now = Instant::now();
             let copying = Duration::from_nanos((extent.len / BYTES_PER_NANO).into());
@@ -94,8 +115,8 @@ impl Scattered {
 
     /// The device gets the rest at once, to order and overlap as it likes.
     fn announce(&self, io: &Io<'_>, extent: Extent) {
-        if let Ok((file, start)) = self.segments.locate(io, extent) {
-            let end = (start + u64::from(extent.len)).next_multiple_of(NEIGHBOURHOOD);
+        if let Ok((file, Range { start, end })) = self.segments.locate(io, extent) {
+            let end = end.next_multiple_of(NEIGHBOURHOOD);
             file.will_need(io, start - start % NEIGHBOURHOOD..end);
         }
     }
@@ -104,9 +125,16 @@ impl Scattered {
     pub(super) fn pin(self, io: &Io<'_>) -> io::Result<Result<PinnedExtents, Self>> {
         let (mut files, mut is_possible) = (Vec::<(u32, Pinned, u64)>::new(), true);
         for extent in self.extents.within(0..self.extents.size()) {
-            let (file, start) = self.segments.locate(io, extent)?;
-            let shift = start.wrapping_sub(extent.offset.into());
+            let (file, part) = match self.segments.locate(io, extent) {
+                Err(error) if Absent::extent(&error).is_some() => {
+                    is_possible = false;
+                    break;
+                }
+                located => located?,
+            };
+            let shift = part.start.wrapping_sub(extent.offset.into());
             match files.iter().find(|(known, ..)| *known == extent.segment) {
+                _ if part.end - part.start < extent.len.into() => is_possible = false,
                 Some((_, known, by)) => {
                     is_possible = *by == shift && known.file().path() == file.path();
                 }
@@ -123,11 +151,33 @@ impl Scattered {
                 break;
             }
         }
-        let scattered = self;
         Ok(match is_possible {
-            true => Ok(PinnedExtents { scattered, files }),
-            false => Err(scattered),
+            true => {
+                let files = Arc::new(PinnedFiles {
+                    files,
+                    _origin: self.segments,
+                });
+                let (segments, extents) = (files.clone(), self.extents);
+                let scattered = Self { segments, extents };
+                Ok(PinnedExtents { scattered, files })
+            }
+            false => Err(self),
         })
+    }
+}
+
+impl PinnedFiles {
+    fn find(&self, extent: Extent) -> io::Result<(&Pinned, Range<u64>)> {
+        let found = self.files.iter().find(|one| one.0 == extent.segment);
+        let (_, file, shift) = found.ok_or(io::ErrorKind::UnexpectedEof)?;
+        let start = shift.wrapping_add(extent.offset.into());
+        Ok((file, start..start + u64::from(extent.len)))
+    }
+}
+
+impl Segments for PinnedFiles {
+    fn locate(&self, _: &Io<'_>, extent: Extent) -> io::Result<(Arc<OpenFile>, Range<u64>)> {
+        (self.find(extent)).map(|(file, range)| (file.file().clone(), range))
     }
 }
 
@@ -135,12 +185,9 @@ impl PinnedExtents {
     /// Sends some of a range that was just loaded.
     pub fn send(&self, socket: BorrowedFd<'_>, range: Range<u64>) -> io::Result<usize> {
         let first = self.scattered.extents.within(range).next();
-        let found = first.and_then(|extent| {
-            let (_, file, shift) = self.files.iter().find(|one| one.0 == extent.segment)?;
-            let start = shift.wrapping_add(extent.offset.into());
-            Some((file, start..start + u64::from(extent.len)))
-        });
-        let (file, range) = found.ok_or(io::ErrorKind::UnexpectedEof)?;
+        let (file, range) = self
+            .files
+            .find(first.ok_or(io::ErrorKind::UnexpectedEof)?)?;
         file.send(socket, range)
     }
 }

@@ -4,9 +4,9 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 
 use crc_fast::{CrcAlgorithm, Digest};
-use croupier_disk::Io;
+use croupier_disk::{Io, OpenFile};
 
-use super::Segments;
+use super::{Absent, Segments};
 
 /// Bytes that lie together in a segment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,10 +24,10 @@ pub struct Extent {
 impl Extent {
     /// Its bytes, unless they fail its checksum.
     pub fn read_checked(self, io: &Io<'_>, segments: &dyn Segments) -> io::Result<Vec<u8>> {
-        let ((file, start), mut bytes) = (segments.locate(io, self)?, Vec::new());
-        file.read(io, start..start + u64::from(self.len), &mut bytes)?;
+        let mut bytes = Vec::new();
+        self.visit(io, segments, |file, range| file.read(io, range, &mut bytes))?;
         if Checksum::of(&bytes) != self.checksum {
-            let problem = format!("an index in {} fails its checksum", file.path().display());
+            let problem = format!("an index in segment-{} fails its checksum", self.segment);
             return Err(io::Error::new(ErrorKind::InvalidData, problem));
         }
         Ok(bytes)
@@ -35,10 +35,38 @@ impl Extent {
 
     /// Whether its segment holds the bytes that were written.
     pub fn is_intact(self, io: &Io<'_>, segments: &dyn Segments) -> io::Result<bool> {
-        let ((file, start), mut checksum) = (segments.locate(io, self)?, Checksum::default());
-        let range = start..start + u64::from(self.len);
-        file.scan(io, range, |piece| checksum.add(piece))?;
+        let mut checksum = Checksum::default();
+        self.visit(io, segments, |file, range| {
+            file.scan(io, range, |piece| checksum.add(piece))
+        })?;
         Ok(checksum.value() == self.checksum)
+    }
+
+    /// What follows its first bytes.
+    pub(crate) fn after(self, bytes: u64) -> Self {
+        Self {
+            offset: self.offset + bytes as u32,
+            len: self.len - bytes as u32,
+            checksum: 0,
+            ..self
+        }
+    }
+
+    /// Shows `read` each of its parts. If one is absent, the whole is asked for.
+    fn visit(
+        self,
+        io: &Io<'_>,
+        segments: &dyn Segments,
+        mut read: impl FnMut(&OpenFile, Range<u64>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let whole = |error| Absent::extent(&error).map_or(error, |_| Absent(self).into());
+        let mut rest = self;
+        while rest.len > 0 {
+            let (file, range) = segments.locate(io, rest).map_err(whole)?;
+            rest = rest.after(range.end - range.start);
+            read(&file, range)?;
+        }
+        Ok(())
     }
 }
 

@@ -6,4 +6,4 @@ mod tier;
 
 pub use extent::{Checksum, Extent, ExtentMap};
 pub use notes::Notes;
-pub use tier::{Segments, Tier};
+pub use tier::{Absent, Hold, Recall, SEGMENT_BYTES, Segments, Tier};

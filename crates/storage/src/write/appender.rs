@@ -6,9 +6,6 @@ use croupier_disk::Io;
 
 use crate::{Checksum, Extent, Tier};
 
-/// A segment is complete at this size. It is also what a remote tier moves at a time.
-const SEGMENT_BYTES: u64 = 256 << 20;
-
 #[derive(Default)]
 pub(super) struct Appender {
     /// Those that hold anything, with their lengths.
@@ -56,14 +53,15 @@ impl Appender {
         tier: &impl Tier,
         slices: &[IoSlice<'_>],
     ) -> io::Result<(u32, u32)> {
-        let open = self.segments.last().filter(|_| self.is_last_open);
+        let more = slices.iter().map(|slice| slice.len() as u64).sum();
+        let is_open = |&&(segment, len): &&_| self.is_last_open && tier.extends(segment, len, more);
+        let open = self.segments.last().filter(is_open);
         let (segment, len) = open.copied().unwrap_or_else(|| (tier.new_segment(), 0));
         self.is_last_open = false;
-        tier.append(io, segment, len, &mut slices.to_vec())?;
-        let end = len + slices.iter().map(|slice| slice.len() as u64).sum::<u64>();
+        tier.append(io, segment, len, slices)?;
         self.segments.pop_if(|&mut (last, _)| last == segment);
-        self.segments.push((segment, end));
-        self.is_last_open = end < SEGMENT_BYTES;
+        self.segments.push((segment, len + more));
+        self.is_last_open = true;
         Ok((segment, len as u32))
     }
 }

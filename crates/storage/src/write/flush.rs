@@ -52,6 +52,11 @@ impl Flushing {
         }
     }
 
+    /// The most that a step of records writes.
+    pub fn step_bytes(&self) -> u64 {
+        self.run.record_bytes.min(STEP_BYTES + Pages::BYTES) as u64
+    }
+
     /// Says whether it is done.
     pub fn step(&mut self, io: &Io<'_>, target: &mut Target<'_, impl Tier>) -> bool {
         if self.written == 0 {

@@ -10,6 +10,7 @@ use croupier_base::budget::{Account, Lease};
 use croupier_base::host::HashMap;
 use croupier_disk::{Io, Tenant};
 use parking_lot::{Mutex, MutexGuard};
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use super::appender::Appender;
@@ -17,7 +18,7 @@ use super::flush::{Flushing, Target};
 use super::run::{Cursor, Run};
 use super::tracks::Tracks;
 use super::{Flush, Pages, Track, WriteBehind, Written};
-use crate::{Extent, Tier};
+use crate::{Extent, Hold, Tier};
 
 /// Longer runs give longer extents, but one must fit the backlog beside arriving pushes.
 const MOST_RUN_BYTES: usize = 64 << 20;
@@ -34,6 +35,8 @@ pub struct SpoolOptions {
     pub tenant: Tenant,
     /// How much of a track to collect on average, while memory allows.
     pub extent_bytes: usize,
+    /// Where it waits for room on the disk.
+    pub background: Handle,
 }
 
 /// Network threads fill it, and one disk thread at a time empties it. No method blocks.
@@ -154,9 +157,11 @@ impl<T: Tier> Spool<T> {
         blocks: Vec<Vec<u8>>,
         lease: Lease,
     ) -> io::Result<Vec<Extent>> {
+        let bytes = blocks.iter().map(|block| block.len() as u64).sum();
+        let room = self.tier.room(bytes).await;
         let write = move |spool: &Self, io: &Io<'_>| {
             let extents = (spool.appender.lock()).append_blocks(io, &spool.tier, &blocks);
-            drop((blocks, lease));
+            drop((blocks, lease, room));
             extents
         };
         self.in_turn(write).await?
@@ -219,26 +224,38 @@ impl<T: Tier> Spool<T> {
         let flushing = Flushing::new(run, &self.options.destination);
         state.due.push_back((state.handed_over, flushing));
         if !std::mem::replace(&mut state.is_writing, true) {
-            self.clone().queue_write();
+            self.clone().queue_write(None);
         }
     }
 
-    fn queue_write(self: Arc<Self>) {
+    /// `room` is for the first step.
+    fn queue_write(self: Arc<Self>, mut room: Option<Hold>) {
         let (disk, tenant) = (self.options.destination.disk.clone(), self.options.tenant);
         disk.spawn(tenant, move |io| {
-            while self.write_step(io) {
+            while self.write_step(io, room.take()) {
                 if io.slice_is_over() {
-                    return self.queue_write();
+                    return self.queue_write(None);
                 }
             }
         });
     }
 
-    /// Says whether there was anything to write.
-    fn write_step(&self, io: &Io<'_>) -> bool {
+    /// Says whether it has written anything. Without room it goes on by itself later.
+    fn write_step(self: &Arc<Self>, io: &Io<'_>, room: Option<Hold>) -> bool {
         let mut state = self.state.lock();
         let Some((number, mut flushing)) = state.due.pop_front() else {
             state.is_writing = false;
+            return false;
+        };
+        let bytes = flushing.step_bytes();
+        let Some(_room) = room.or_else(|| self.tier.try_room(bytes)) else {
+            state.due.push_front((number, flushing));
+            drop(state);
+            let spool = self.clone();
+            self.options.background.spawn(async move {
+                let room = spool.tier.room(bytes).await;
+                spool.queue_write(Some(room));
+            });
             return false;
         };
         drop(state);

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::settle::settle;
 use super::{Named, named};
-use crate::protocol::{Status, pb};
+use crate::protocol::{Status, StorageType, pb};
 use crate::security::Caller;
 use crate::worker::context::Signal;
 use crate::worker::error::RequestError;
@@ -30,6 +30,15 @@ pub async fn commit(
 ) -> Result<pb::CommitFilesResponse, RequestError> {
     let parts = &reader.parts;
     let key = format!("{}-{}", request.application_id, request.shuffle_id);
+    let (context, began) = (&parts.context, Instant::now());
+    let deadline = began + context.config.commit_timeout;
+    if let Some(remote) = &context.remote
+        && (remote.is_superseded()
+            || (remote.is_awaited() && timeout_at(deadline, remote.ready()).await.is_err()))
+    {
+        caller.authorize(&request.application_id)?;
+        return Ok(all_failed(request, Status::CommitFileException));
+    }
     let shuffle = match parts.shuffles.find(caller, &key) {
         Err(RequestError::UnknownShuffle) => {
             return Ok(all_failed(request, Status::ShuffleUnregistered));
@@ -39,14 +48,12 @@ pub async fn commit(
     if request.mock_failure {
         return Ok(all_failed(request, Status::CommitFilesMockFailure));
     }
-    let (context, began) = (&parts.context, Instant::now());
     let unsettled = begin(reader, &shuffle, &request);
     let settled = async {
         for signal in unsettled {
             signal.raised().await;
         }
     };
-    let deadline = began + context.config.commit_timeout;
     let outcome = timeout_at(deadline, settled).await;
     let (mut response, is_late) = response(reader, &shuffle, &request, deadline).await;
     // The files of the disks that have answered are committed all the same.
@@ -163,8 +170,13 @@ fn add(response: &mut pb::CommitFilesResponse, one: &Named<'_>, commit: &Commit,
     if infos.contains_key(one.id) {
         return;
     }
+    // Only for this type does every client read through the worker, wherever the bytes are by then.
+    let storage_type = match commit.directory.folder {
+        Some(_) => StorageType::Memory,
+        None => commit.directory.volume.storage_type(),
+    };
     let info = pb::StorageInfo {
-        storage_type: commit.directory.volume.storage_type().into(),
+        storage_type: storage_type.into(),
         final_result: true,
         file_size: size as i64,
         chunk_offsets: layout.chunk_offsets().map(|offset| offset as i64).collect(),

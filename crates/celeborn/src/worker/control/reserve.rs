@@ -2,8 +2,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use croupier_base::host::HashMap;
+use croupier_storage::remote::Patience;
 use futures_util::future::try_join_all;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use crate::protocol::{DecodeError, Location, Mode, ShuffleKey, Status, StorageType, WorkerId, pb};
 use crate::security::{Caller, are_rivals};
@@ -18,6 +19,8 @@ use crate::worker::storage::{Directory, FileName, Output, Owner, Replica, Rules,
 const REDUCE_PARTITIONS: i32 = 0;
 const SOFT_SPLIT: i32 = 0;
 const USUAL_PUSH_TIMEOUT: Duration = Duration::from_secs(120);
+/// A driver waits a minute for its answer, and then asks another worker.
+const STORE_PATIENCE: Duration = Duration::from_secs(20);
 const MAX_USER_BYTES: usize = 255;
 
 #[derive(Debug, thiserror::Error)]
@@ -34,6 +37,12 @@ enum Refusal {
     TableFull,
     #[error("cannot create a directory: {0}")]
     Disk(std::io::Error),
+    #[error("the worker has yet to reach its master or its remote store")]
+    Starting,
+    #[error("another process has this worker's name")]
+    Superseded,
+    #[error("{0}")]
+    Store(std::io::Error),
     #[error("the shuffle or one of the slots is being removed")]
     Removed,
     #[error("another run is using this application id: give each run an id of its own")]
@@ -103,12 +112,19 @@ async fn open_slots(
         .iter()
         .map(|one| one.place.available_storage_types);
     for mask in masks.chain([request.available_storage_types]) {
-        StorageType::check_served(mask).map_err(Refusal::StorageTypes)?;
+        StorageType::check_served(mask, parts.context.remote.is_some())
+            .map_err(Refusal::StorageTypes)?;
     }
     // Checked first, so that a refusal leaves no shuffle behind.
     let names: Vec<_> = locations.iter().map(file_name).collect::<Result<_, _>>()?;
     if parts.volumes.fit().is_empty() {
         return Err(Refusal::NoDirectory);
+    }
+    if let Some(remote) = &parts.context.remote {
+        (timeout(STORE_PATIENCE, remote.ready()).await).map_err(|_| Refusal::Starting)?;
+        if remote.is_superseded() {
+            return Err(Refusal::Superseded);
+        }
     }
     let Claimed {
         shuffle,
@@ -162,7 +178,14 @@ async fn place(
         }
         tries_left -= 1;
         match try_join_all(directories.iter().map(Directory::prepare)).await {
-            Ok(_) => return Ok(plan),
+            Ok(_) => {
+                let folders = directories.iter().filter_map(|one| one.folder.as_ref());
+                let announce = folders.map(|one| one.announce(Patience::For(STORE_PATIENCE)));
+                return try_join_all(announce)
+                    .await
+                    .map(|_| plan)
+                    .map_err(Refusal::Store);
+            }
             Err(error) if tries_left == 0 => return Err(Refusal::Disk(error)),
             Err(_) => {}
         }

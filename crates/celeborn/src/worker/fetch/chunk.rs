@@ -244,7 +244,14 @@ impl Fetch {
         );
         let (mut assembly, mut took) = (Box::new(assembly), Duration::ZERO);
         loop {
-            let step = move |io: &Io<'_>| (assembly.step(io), io.started().elapsed());
+            let hold = match assembly.recall() {
+                Some(recall) => recall.await?,
+                None => None,
+            };
+            let step = move |io: &Io<'_>| {
+                let _until_read = hold;
+                (assembly.step(io), io.started().elapsed())
+            };
             let (progress, slice) = directory.volume.disk().run(tenant, step).await?;
             took += slice;
             assembly = match progress? {

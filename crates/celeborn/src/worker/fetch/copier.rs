@@ -47,7 +47,10 @@ impl Copier {
 
     /// Starts a sort that nobody waits for, if gathering has become the dearer way.
     pub fn sort_if_it_pays(&self, partition: &Arc<Partition>, index: &Index) {
-        let has_space = partition.directory().volume.usable_bytes() >= partition.size();
+        let directory = partition.directory();
+        // A copy could not move to a store.
+        let has_space = directory.volume.overflow.is_none()
+            && directory.volume.usable_bytes() >= partition.size();
         if has_space && index.has_earned_sort() {
             self.start(partition, Order::Maps);
         }

@@ -139,7 +139,7 @@ impl Indexes {
         key: Key,
         directory: &Arc<Directory>,
         bytes: usize,
-        read: impl FnOnce(&Io<'_>) -> io::Result<T> + Send + 'static,
+        read: impl Fn(&Io<'_>) -> io::Result<T> + Clone + Send + 'static,
     ) -> Loaded<T> {
         let (indexes, held) = (self.clone(), directory.clone());
         let load = async move {
@@ -150,14 +150,21 @@ impl Indexes {
                 Kind::Batches => (&held.volume.turns.indexes, held.range_tenant),
                 _ => (&held.volume.turns.pages, held.tenant),
             };
-            // The turn first, so that the queue of a slow disk holds no memory.
-            let turn = turns.clone().acquire_owned().await;
-            let lease = indexes.reserve(ITEM_BYTES + bytes).await?;
-            let job = held.volume.disk().run(tenant, move |io| {
-                let _turn = turn;
-                read(io).map(|value| Paid::new(value, Some(lease)))
-            });
-            let loaded: Cached = Arc::new(job.await??);
+            let (mut hold, mut missed) = (None, Vec::new());
+            let loaded: Cached = loop {
+                // The turn first, so that the queue of a slow disk holds no memory. Neither is kept
+                // during a wait for the store.
+                let turn = turns.clone().acquire_owned().await;
+                let (lease, read) = (indexes.reserve(ITEM_BYTES + bytes).await?, read.clone());
+                let job = held.volume.disk().run(tenant, move |io| {
+                    let _until_read = (turn, hold);
+                    read(io).map(|value| Paid::new(value, Some(lease)))
+                });
+                match job.await? {
+                    Ok(value) => break Arc::new(value),
+                    Err(error) => hold = held.make_up_for(error, &mut missed).await?,
+                }
+            };
             indexes.cache.lock().insert(key, loaded.clone());
             Ok(loaded)
         };

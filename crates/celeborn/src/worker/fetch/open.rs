@@ -120,10 +120,26 @@ impl Reader {
         if self.parts.context.closed.is_raised() {
             return Err(RequestError::Closed);
         }
+        if let Some(remote) = self
+            .parts
+            .context
+            .remote
+            .as_ref()
+            .filter(|one| one.is_awaited())
+        {
+            let ready =
+                tokio::time::timeout(self.parts.context.config.sort_timeout, remote.ready());
+            Box::pin(ready)
+                .await
+                .map_err(|_| RequestError::StoreUnread)?;
+        }
         let shuffle = self.parts.shuffles.find(caller, shuffle_key)?;
         let name = FileName::parse(wanted.file_name).ok_or(RequestError::UnknownFile)?;
         let commit = shuffle.files.read().commit_of(name).cloned();
         let commit = commit.ok_or(RequestError::UnknownFile)?;
+        if wanted.is_local && commit.directory.folder.is_some() {
+            return Err(RequestError::NotLocal);
+        }
         let partition = self.indexes.partition(&commit, name).await?;
         let needs_disk = wanted.is_local || partition.content().is_none();
         if needs_disk && !partition.is_verified()? {
@@ -167,7 +183,8 @@ impl Reader {
         maps: Range<i32>,
         is_local: bool,
     ) -> Result<Box<[Cut]>, RequestError> {
-        let must_sort = self.parts.context.config.range_read == RangeRead::Sort;
+        let must_sort = self.parts.context.config.range_read == RangeRead::Sort
+            && partition.directory().folder.is_none();
         if partition.content().is_some() && !is_local {
             tracing::debug!("serving maps {maps:?} of {} from memory", partition.name);
         } else if is_local || must_sort {

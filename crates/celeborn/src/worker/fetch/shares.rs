@@ -21,12 +21,21 @@ pub struct Shares {
     opens: Arc<Pool>,
     fetches: Arc<Pool>,
     replies: Arc<Pool>,
-    /// By the disk's number, or `None` for the files in memory.
-    disks: ShareTable<Option<usize>, DiskShares>,
+    disks: ShareTable<Source, DiskShares>,
+}
+
+/// What a chunk may have to wait for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Source {
+    Memory,
+    /// By its number.
+    Disk(usize),
+    /// Through that disk.
+    Store(usize),
 }
 
 struct DiskShares {
-    number: Option<usize>,
+    source: Source,
     ranges: Arc<Pool>,
     frames: Arc<Pool>,
     spare_frames: Arc<Pool>,
@@ -64,10 +73,10 @@ impl Shares {
         })
     }
 
-    fn of_disk(&self, number: Option<usize>) -> Arc<DiskShares> {
-        self.disks.get(&number, || {
+    fn of_disk(&self, source: Source) -> Arc<DiskShares> {
+        self.disks.get(&source, || {
             Arc::new(DiskShares {
-                number,
+                source,
                 ranges: self.replies.share_for_crowd(READ_AHEAD_BYTES),
                 frames: self.replies.share(0, READ_AHEAD_BYTES),
                 spare_frames: self.replies.share(0, usize::MAX),
@@ -88,12 +97,16 @@ impl Accounts {
     }
 
     pub fn outlet(&mut self, link: &Link, partition: &Partition) -> Outlet {
-        let is_on_disk = partition.content().is_none();
-        let number = is_on_disk.then(|| partition.directory().volume.disk().number());
-        if let Some(known) = self.outlets.iter().find(|one| one.disk.number == number) {
+        let directory = partition.directory();
+        let source = match directory.volume.disk().number() {
+            _ if partition.content().is_some() => Source::Memory,
+            disk if directory.needs_store() => Source::Store(disk),
+            disk => Source::Disk(disk),
+        };
+        if let Some(known) = self.outlets.iter().find(|one| one.disk.source == source) {
             return known.clone();
         }
-        let disk = self.shares.of_disk(number);
+        let disk = self.shares.of_disk(source);
         let outlet = Outlet {
             ranges: link.account(&disk.ranges),
             // A share of its own, so that a peer that does not read leaves room for others.

@@ -78,8 +78,17 @@ impl Commit {
         }
     }
 
-    /// One that was found at the start.
-    pub fn restore(directory: &Arc<Directory>, record: CommitRecord) -> io::Result<Self> {
+    /// Those that were found at the start.
+    pub fn restore_all(directory: &Arc<Directory>, records: Vec<CommitRecord>) -> Vec<Self> {
+        let complain = |error: &io::Error| {
+            let path = directory.spelling("");
+            tracing::warn!("cannot read a record in {}: {error}", path.display());
+        };
+        let restore = |record| Self::restore(directory, record).inspect_err(complain).ok();
+        records.into_iter().filter_map(restore).collect()
+    }
+
+    fn restore(directory: &Arc<Directory>, record: CommitRecord) -> io::Result<Self> {
         let boot_id = directory.volume.disk().boot_id();
         let is_trusted = record.is_trusted(boot_id, directory.volume.claim.mount_id);
         let whole_at = (is_trusted || Bug::UncheckedReboot.is_planted()).then_some(0);

@@ -1,6 +1,7 @@
 //! The files of one shuffle in one storage directory.
 
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
@@ -8,10 +9,12 @@ use std::time::Duration;
 
 use croupier_base::budget::ShareTable;
 use croupier_base::metrics::Counter;
-use croupier_disk::{Io, OpenFile, Task, Tenant};
-use croupier_storage::{Extent, Segments, Spool};
+use croupier_disk::{FileKey, Io, OpenFile, Task, Tenant};
+use croupier_storage::{Absent, Extent, Hold, Recall, Segments, Spool};
 
-use super::{CommitRecord, Output, Owner, Room, Volume, record};
+use super::remote::Folder;
+use super::{CommitRecord, Output, Owner, Room, Volume};
+use crate::record;
 use crate::worker::context::Signal;
 
 const SEGMENT_PREFIX: &str = "segment-";
@@ -19,6 +22,8 @@ const SEGMENT_PREFIX: &str = "segment-";
 const LABEL_CHARS: usize = 120;
 /// How long a reservation waits to hear that its directory can be made.
 const PREPARE_WITHIN: Duration = Duration::from_secs(1);
+/// A reply with more has the rest recalled when it gets there.
+const RECALLED_AT_ONCE: usize = 1024;
 
 /// Whoever reads or writes a file holds its directory. An expired one is deleted when the last of
 /// them lets go, so nothing is removed under a reader or appears behind the deletion.
@@ -31,6 +36,8 @@ pub struct Directory {
     pub expired: Signal,
     /// Tells it from every other that this process has had.
     pub serial: u64,
+    /// Where its segments can move.
+    pub folder: Option<Folder>,
     pub(super) spools: ShareTable<(), Spool<Output>>,
     /// Those of its spools that are alive.
     pub(super) outputs: Counter,
@@ -77,12 +84,14 @@ impl Directory {
         application: &str,
         expired: Signal,
         (next_record, next_segment): (u64, u32),
+        folder: Option<Folder>,
     ) -> Arc<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         // The directory itself.
         let occupied = volume.file_system.room_for(1).bytes;
         volume.occupy(occupied);
-        Arc::new(Self {
+        let directory = Arc::new(Self {
+            folder,
             volume,
             application: application.into(),
             tenant: Tenant::named(application),
@@ -96,7 +105,11 @@ impl Directory {
             bytes: 0.into(),
             occupied: occupied.into(),
             next_record: next_record.into(),
-        })
+        });
+        if let Some(folder) = &directory.folder {
+            folder.overflow.spill.enrol(&directory);
+        }
+        directory
     }
 
     /// Queues work on its disk.
@@ -109,17 +122,38 @@ impl Directory {
 
     /// Does long work for readers in turns with other work, until `step` says that it is done.
     pub async fn run_in_steps<S: Send + 'static>(
-        &self,
+        self: &Arc<Self>,
         mut state: S,
         step: fn(&mut S, &Io<'_>) -> io::Result<bool>,
     ) -> io::Result<S> {
+        let mut hold = None;
         loop {
-            let turn = move |io: &Io<'_>| step(&mut state, io).map(|is_done| (state, is_done));
-            match self.volume.disk().run(self.range_tenant, turn).await?? {
-                (done, true) => return Ok(done),
-                (unfinished, false) => state = unfinished,
+            let turn = move |io: &Io<'_>| (step(&mut state, io), state);
+            let outcome;
+            (outcome, state) = self.volume.disk().run(self.range_tenant, turn).await?;
+            drop(hold.take());
+            match outcome {
+                Ok(true) => return Ok(state),
+                Ok(false) => {}
+                Err(error) => hold = self.make_up_for(error, &mut Vec::new()).await?,
             }
         }
+    }
+
+    /// Recalls what a job has found absent, with what it had `missed` before, so that it can be run
+    /// again. Any other `error` is returned.
+    pub async fn make_up_for(
+        self: &Arc<Self>,
+        error: io::Error,
+        missed: &mut Vec<Extent>,
+    ) -> io::Result<Hold> {
+        let Some(extent) = Absent::extent(&error).filter(|_| missed.len() < RECALLED_AT_ONCE)
+        else {
+            return Err(error);
+        };
+        missed.push(extent);
+        let recall = self.clone().recall(&mut missed.iter().rev().copied());
+        recall.ok_or(error)?.await
     }
 
     /// Makes the directory, to learn early that the disk refuses. A slow disk is not waited for,
@@ -159,6 +193,11 @@ impl Directory {
         self.volume.home.spelling().join(&self.name).join(file)
     }
 
+    /// Whether some of its readers may have to wait for the store.
+    pub fn needs_store(&self) -> bool {
+        self.folder.as_ref().is_some_and(Folder::is_partly_away)
+    }
+
     pub fn bytes(&self) -> u64 {
         self.bytes.load(Relaxed)
     }
@@ -177,10 +216,27 @@ impl Directory {
         self.volume.occupy(room.bytes);
     }
 
+    /// A file has been deleted.
+    pub(super) fn vacate(&self, bytes: u64) {
+        self.occupied.fetch_sub(bytes, Relaxed);
+        self.volume.give_back(bytes);
+    }
+
+    /// A segment's name among the disk's open files.
+    pub(super) fn file_key(&self, segment: u32) -> FileKey {
+        [self.serial, segment.into(), 0]
+    }
+
+    pub(super) fn new_record_name(&self) -> String {
+        record::name_of(self.next_record.fetch_add(1, Relaxed))
+    }
+
     /// The caller holds the room for it.
     pub(super) fn write_record(&self, io: &Io<'_>, record: &CommitRecord) -> io::Result<()> {
-        let (bytes, number) = (record.to_bytes(), self.next_record.fetch_add(1, Relaxed));
-        let file = self.create_file(io, &format!("{}{number}", record::PREFIX))?;
+        let (bytes, file) = (
+            record.to_bytes(),
+            self.create_file(io, &self.new_record_name())?,
+        );
         self.fill_record(io, &file, &bytes, record.is_synced)
             .inspect_err(|_| {
                 // Or its files would be committed after a restart, though their commit has failed.
@@ -205,19 +261,14 @@ impl Directory {
         }
         Ok(())
     }
-}
 
-impl Segments for Directory {
-    fn is_growing(&self, segment: u32) -> bool {
-        self.outputs.get() > 0 && segment + 1 == self.next_segment.load(Relaxed)
-    }
-
-    fn locate(&self, io: &Io<'_>, extent: Extent) -> io::Result<(Arc<OpenFile>, u64)> {
+    fn locate_on_disk(
+        &self,
+        io: &Io<'_>,
+        extent: Extent,
+    ) -> io::Result<(Arc<OpenFile>, Range<u64>)> {
         let open = || io.open(self.path(io, &Self::segment_name(extent.segment))?);
-        let (key, start) = (
-            [self.serial, extent.segment.into(), 0],
-            extent.offset.into(),
-        );
+        let (key, start) = (self.file_key(extent.segment), extent.offset.into());
         let (mut file, end) = (io.cached(key, open)?, start + u64::from(extent.len));
         if file.identity().size < end {
             // It may have grown since it was opened.
@@ -230,16 +281,56 @@ impl Segments for Directory {
                 let problem = format!("{name} has {size} of its {end} bytes");
                 Err(io::Error::new(ErrorKind::InvalidData, problem))
             }
-            _ => Ok((file, start)),
+            _ => Ok((file, start..end)),
         }
+    }
+}
+
+impl Segments for Directory {
+    fn is_growing(&self, segment: u32) -> bool {
+        self.outputs.get() > 0 && segment + 1 == self.next_segment.load(Relaxed)
+    }
+
+    fn locate(&self, io: &Io<'_>, extent: Extent) -> io::Result<(Arc<OpenFile>, Range<u64>)> {
+        let Some(folder) = &self.folder else {
+            return self.locate_on_disk(io, extent);
+        };
+        if folder.is_on_disk(extent.segment, self.volume.outages(), io.started()) {
+            match self.locate_on_disk(io, extent) {
+                Err(_) if folder.note_missing(extent.segment) => {}
+                located => return located,
+            }
+        }
+        folder.overflow.cache.locate(io, self, extent)
+    }
+
+    fn recall(self: Arc<Self>, extents: &mut dyn Iterator<Item = Extent>) -> Option<Recall> {
+        let absent = self
+            .folder
+            .as_ref()?
+            .absent(extents.take(RECALLED_AT_ONCE), self.volume.outages());
+        if absent.is_empty() {
+            return None;
+        }
+        Some(Box::pin(async move {
+            let folder = self.folder.as_ref().ok_or(ErrorKind::NotFound)?;
+            folder.overflow.cache.recall(&self, folder, &absent).await
+        }))
     }
 }
 
 impl Drop for Directory {
     fn drop(&mut self) {
         self.volume.give_back(*self.occupied.get_mut());
+        if let Some(folder) = &self.folder {
+            folder.overflow.spill.forget(self.serial);
+            folder.overflow.cache.forget(self.serial);
+        }
         if self.expired.is_raised() {
             self.volume.delete(&self.name);
+            self.folder
+                .iter()
+                .for_each(|folder| folder.delete(&self.volume));
         }
     }
 }

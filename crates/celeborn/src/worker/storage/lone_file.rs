@@ -1,6 +1,7 @@
 //! A file that holds one partition and nothing else, read as if it were segments.
 
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::sync::Arc;
 
 use croupier_disk::{FileKey, Io, OpenFile};
@@ -43,9 +44,12 @@ impl LoneFile {
 }
 
 impl Segments for LoneFile {
-    fn locate(&self, io: &Io<'_>, extent: Extent) -> io::Result<(Arc<OpenFile>, u64)> {
+    fn locate(&self, io: &Io<'_>, extent: Extent) -> io::Result<(Arc<OpenFile>, Range<u64>)> {
         let open = || Self::open(io, &self.directory, &self.name, self.size);
         let start = u64::from(extent.segment) * STRETCH_BYTES + u64::from(extent.offset);
-        Ok((io.cached(self.key, open)?, start))
+        Ok((
+            io.cached(self.key, open)?,
+            start..start + u64::from(extent.len),
+        ))
     }
 }

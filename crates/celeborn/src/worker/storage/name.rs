@@ -2,6 +2,8 @@ use std::{fmt, io};
 
 use roaring::{RoaringBitmap, RoaringTreemap};
 
+use super::{Layout, Page};
+
 /// Names a partition file within its shuffle. Paths are made from these numbers, never from a
 /// client's text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -94,5 +96,23 @@ impl fmt::Display for FileName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mode = u8::from(self.is_replica);
         write!(f, "{}-{}-{mode}", self.partition, self.epoch)
+    }
+}
+
+impl Page {
+    pub fn find(&self, name: FileName) -> io::Result<&Layout> {
+        let found = (self.files).binary_search_by_key(&name.number(), |one| one.name().number());
+        let missing = |_| io::Error::other(format!("the index of its commit lacks {name}"));
+        found.map(|at| &self.files[at]).map_err(missing)
+    }
+}
+
+impl Layout {
+    pub fn name(&self) -> FileName {
+        FileName {
+            partition: self.partition,
+            epoch: self.epoch,
+            is_replica: self.is_replica,
+        }
     }
 }

@@ -7,10 +7,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use croupier_base::host::HashMap;
 use croupier_base::metrics::Counter;
 use croupier_disk::{Io, OpenFile};
-use croupier_storage::{Spool, SpoolOptions, Tier};
+use croupier_storage::remote::object::Fingerprint;
+use croupier_storage::{Hold, SEGMENT_BYTES, Spool, SpoolOptions, Tier};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::remote::Purpose;
 use super::{Allocation, Directory, Limit, Room};
 use crate::worker::context::Context;
 use crate::worker::metrics::Counted;
@@ -30,6 +32,8 @@ pub struct Output {
     promised_ahead: AtomicU64,
     has_room_for_segment: AtomicBool,
     inodes: Mutex<HashMap<u32, u64>>,
+    /// Of the newest segment, if that can move to a store.
+    fingerprint: Mutex<Fingerprint>,
     _counted: Counted,
 }
 
@@ -45,6 +49,7 @@ impl Output {
                 promised_ahead: 0.into(),
                 has_room_for_segment: false.into(),
                 inodes: Mutex::default(),
+                fingerprint: Mutex::default(),
                 _counted: Counted::new(&directory.outputs),
             };
             let options = SpoolOptions {
@@ -53,13 +58,18 @@ impl Output {
                 notes: context.memory.slots.clone(),
                 tenant: directory.tenant,
                 extent_bytes: context.config.flush_size,
+                background: context.background.clone(),
             };
             Spool::new(output, options)
         })
     }
 
-    /// Says whether there is room for that much more within the configured limits.
+    /// Says whether there is room for that much more within the configured limits. With a store
+    /// there will be.
     pub(super) fn promise(&self, mut room: Room) -> bool {
+        if self.directory.folder.is_some() {
+            return true;
+        }
         let take = |ahead: u64| ahead.checked_sub(room.bytes).filter(|_| room.inodes == 0);
         if (self.promised_ahead.fetch_update(Relaxed, Relaxed, take)).is_ok() {
             return true;
@@ -124,6 +134,16 @@ impl Output {
         Ok(())
     }
 
+    /// That of a segment which had `len` bytes before these.
+    fn fingerprint_after(&self, len: u64, slices: &[IoSlice<'_>]) -> u32 {
+        let mut fingerprint = self.fingerprint.lock();
+        if len == 0 {
+            *fingerprint = Fingerprint::default();
+        }
+        slices.iter().for_each(|slice| fingerprint.add(slice));
+        fingerprint.value()
+    }
+
     fn complain(&self, segment: u32, error: &io::Error) {
         let path = self.directory.spelling(&Directory::segment_name(segment));
         tracing::warn!("cannot write {}: {error}", path.display());
@@ -132,8 +152,31 @@ impl Output {
 }
 
 impl Tier for Output {
+    fn try_room(&self, bytes: u64) -> Option<Hold> {
+        let Some(folder) = &self.directory.folder else {
+            return Some(None);
+        };
+        let room = (folder.overflow.spill).try_room(&self.directory, bytes, Purpose::Write)?;
+        Some(Some(Box::new(room)))
+    }
+
+    /// Where none can be had, the write itself finds out whether it fits.
+    async fn room(&self, bytes: u64) -> Hold {
+        let spill = &self.directory.folder.as_ref()?.overflow.spill;
+        Some(Box::new(
+            spill.room(&self.directory, bytes, Purpose::Write).await?,
+        ))
+    }
+
     fn new_segment(&self) -> u32 {
         self.directory.next_segment.fetch_add(1, Relaxed)
+    }
+
+    fn extends(&self, segment: u32, len: u64, more: u64) -> bool {
+        match &self.directory.folder {
+            Some(folder) => folder.begin_append(&self.directory, segment, len + more),
+            None => len < SEGMENT_BYTES,
+        }
     }
 
     fn append(
@@ -141,11 +184,11 @@ impl Tier for Output {
         io: &Io<'_>,
         segment: u32,
         len: u64,
-        slices: &mut [IoSlice<'_>],
+        slices: &[IoSlice<'_>],
     ) -> io::Result<()> {
         let bytes = slices.iter().map(|slice| slice.len() as u64).sum();
         let began = Instant::now();
-        let outcome = self.write(io, segment, len, slices);
+        let outcome = self.write(io, segment, len, &mut slices.to_vec());
         match &outcome {
             Ok(()) => {
                 self.space.note_written(Room::of_bytes(bytes));
@@ -153,6 +196,16 @@ impl Tier for Output {
                 self.context.metrics.flushed_bytes.add(bytes);
             }
             Err(error) => self.complain(segment, error),
+        }
+        if let Some(folder) = &self.directory.folder {
+            let written = outcome
+                .is_ok()
+                .then(|| (bytes, self.fingerprint_after(len, slices)));
+            let of_new = (
+                self.room_for_segment().bytes,
+                self.directory.volume.outages(),
+            );
+            folder.end_append(segment, written, of_new);
         }
         let took = began.elapsed();
         self.context.metrics.flush_time.record(took);
@@ -167,6 +220,14 @@ impl Tier for Output {
             }
             if sync { file.sync(io) } else { Ok(()) }
         });
-        confirmed.inspect_err(|error| self.complain(segment, error))
+        match (confirmed, &self.directory.folder) {
+            // A file that could come back after a power cut must have been synced.
+            (Err(error), Some(folder))
+                if error.kind() == io::ErrorKind::NotFound && folder.note_missing(segment) =>
+            {
+                Ok(())
+            }
+            (confirmed, _) => confirmed.inspect_err(|error| self.complain(segment, error)),
+        }
     }
 }

@@ -22,6 +22,9 @@ pub struct Partition {
 
 impl Partition {
     pub fn new(commit: &Arc<Commit>, name: FileName, layout: &Layout) -> Arc<Self> {
+        if let Some(folder) = &commit.directory.folder {
+            folder.note_spread(layout.extents);
+        }
         Arc::new(Self {
             commit: commit.clone(),
             name,
@@ -73,6 +76,7 @@ impl Partition {
         let (directory, volume) = (self.directory(), &self.directory().volume);
         let owner = [directory.serial, volume.outages()];
         self.commit.listed.is_none()
+            && !directory.needs_store()
             && (volume.read_ahead).copy(owner, content, directory.range_tenant, out)
     }
 

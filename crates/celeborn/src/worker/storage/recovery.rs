@@ -9,10 +9,11 @@ use std::sync::Arc;
 use croupier_base::host::{HashSet, in_parallel};
 use croupier_base::planted::Bug;
 
-use super::record::{self, Unreadable};
+use super::remote::{Folder, SPAN_PREFIX};
 use super::{
     Commit, CommitRecord, Directory, FileName, Layout, Names, Order, Owner, Room, Volume, Volumes,
 };
+use crate::record::{self, Unreadable};
 use crate::worker::context::Signal;
 use crate::worker::error::OpenError;
 use crate::worker::metrics::Outcomes;
@@ -29,23 +30,44 @@ pub struct Recovered {
     next_numbers: (u64, u32),
     /// What its segments, records and copies take.
     room: Room,
+    /// With their lengths.
+    segments: Vec<(u32, u64)>,
 }
 
 impl Recovered {
+    /// Whether new files may join it. A folder's segments are all of one size and one process.
+    pub fn takes_files(&self) -> bool {
+        self.volume.overflow.is_none() && self.records.iter().all(|one| one.folder.is_empty())
+    }
+
     pub fn open(self, expired: Signal) -> (Arc<Directory>, Vec<Commit>) {
         let (volume, application) = (self.volume, &self.owner.application);
-        let directory = Directory::new(volume, self.name, application, expired, self.next_numbers);
+        let key = self
+            .records
+            .iter()
+            .map(|record| &record.folder)
+            .find(|key| !key.is_empty());
+        let folder =
+            key.and_then(|key| Folder::found(&volume, key.clone(), &self.owner, self.generation));
+        match (&folder, key) {
+            (Some(folder), _) => self.segments.into_iter().for_each(|(segment, len)| {
+                folder.note_found(segment, len, volume.file_system.room_for(len).bytes);
+            }),
+            (None, Some(key)) => {
+                tracing::warn!("no store is set, so what has moved to {key} cannot be read")
+            }
+            (None, None) => {}
+        }
+        let directory = Directory::new(
+            volume,
+            self.name,
+            application,
+            expired,
+            self.next_numbers,
+            folder,
+        );
         directory.occupy(self.room);
-        let restore = |record| {
-            let complain = |error: &io::Error| {
-                let path = directory.spelling("");
-                tracing::warn!("cannot read a record in {}: {error}", path.display());
-            };
-            Commit::restore(&directory, record)
-                .inspect_err(complain)
-                .ok()
-        };
-        let commits = self.records.into_iter().filter_map(restore).collect();
+        let commits = Commit::restore_all(&directory, self.records);
         (directory, commits)
     }
 }
@@ -111,7 +133,7 @@ fn recover_directory(
     let next_segment = ends
         .chain(segments.map(|last| last.saturating_add(1)))
         .max();
-    let mut room = Room::default();
+    let (mut room, mut segments) = (Room::default(), Vec::new());
     for name in &names {
         let file = name.split('.').next().and_then(FileName::parse);
         let is_wanted = match (Directory::segment_of(name), file) {
@@ -119,7 +141,7 @@ fn recover_directory(
                 .any(|record| (record.first_segment..record.end_segment).contains(&segment)),
             // A copy stays for a local reader that has its path, but is made again before use.
             (_, Some(file)) => committed.contains(file) && !Order::is_draft(name),
-            _ => true,
+            _ => !name.starts_with(SPAN_PREFIX),
         };
         // Format 1's records tell the sizes of its many files.
         let is_listed = |file| in_format1.contains(file) && *name != Order::Maps.file_name(file);
@@ -128,6 +150,7 @@ fn recover_directory(
         } else if !file.is_some_and(is_listed) {
             let size = fs::symlink_metadata(directory.join(name))?.len();
             room = room + volume.file_system.room_for(size);
+            segments.extend(Directory::segment_of(name).map(|segment| (segment, size)));
         }
     }
     Ok(Some(Recovered {
@@ -138,6 +161,7 @@ fn recover_directory(
         records,
         next_numbers: (next_record, next_segment.unwrap_or(0)),
         room,
+        segments,
     }))
 }
 
@@ -147,9 +171,8 @@ fn read_records(
     names: &HashSet<String>,
     reads: &Outcomes,
 ) -> Result<(u64, Vec<CommitRecord>), OpenError> {
-    let number = |name: &String| name.strip_prefix(record::PREFIX)?.parse::<u32>().ok();
     let numbered: BTreeMap<_, _> = (names.iter())
-        .filter_map(|name| Some((number(name)?, directory.join(name))))
+        .filter_map(|name| Some((record::number_of(name)?, directory.join(name))))
         .collect();
     let next = (numbered.last_key_value()).map_or(0, |(&last, _)| u64::from(last) + 1);
     let mut records = Vec::new();

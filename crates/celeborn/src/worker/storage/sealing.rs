@@ -9,6 +9,7 @@ use croupier_disk::Io;
 use croupier_storage::Spool;
 use prost::Message;
 
+use super::remote::Folder;
 use super::{
     Allocation, Commit, CommitRecord, FileName, Layout, Limit, Names, Output, Owner, Page,
     PagePlace, Writer,
@@ -115,13 +116,20 @@ impl Sealed {
             return;
         };
         let sync = self.spool.tier().context.config.fsync;
-        match self.spool.confirm(first, sync).await {
-            Ok((end, failed)) => {
-                self.end_segment = end;
-                (self.files).retain(|&(.., first)| failed.is_none_or(|failed| first > failed));
-            }
-            Err(_) => self.files.clear(),
+        let Ok((end, mut failed)) = self.spool.confirm(first, sync).await else {
+            return self.files.clear();
+        };
+        if let Some(folder) = self.durable_folder() {
+            failed = folder
+                .upload_all(&self.spool.tier().directory, first..end)
+                .await;
         }
+        self.end_segment = end;
+        (self.files).retain(|&(.., first)| failed.is_none_or(|failed| first > failed));
+    }
+
+    fn durable_folder(&self) -> Option<&Folder> {
+        (self.spool.tier().directory.folder.as_ref()).filter(|folder| folder.remote().is_durable)
     }
 
     fn first_segment(&self) -> Option<u32> {
@@ -135,8 +143,8 @@ impl Sealed {
 
     /// Writes the record. If that fails only the empty files are committed, having nothing to lose.
     pub async fn record(mut self, owner: Owner) -> Commit {
-        let (output, stored) = (self.spool.tier(), self.stored());
-        let directory = output.directory.clone();
+        let output = self.spool.tier();
+        let (directory, folder) = (&output.directory, output.directory.folder.as_ref());
         let boot_id = directory.volume.disk().boot_id();
         let mut record = CommitRecord {
             owner: Some(owner),
@@ -144,32 +152,28 @@ impl Sealed {
             boot_id: boot_id.map_or(Vec::new(), |id| id.to_le_bytes().into()),
             mount_id: directory.volume.claim.mount_id,
             is_synced: output.context.config.fsync,
-            stored: stored.to_bytes(),
+            stored: self.stored().to_bytes(),
             empty: self.empty.to_bytes(),
             pages: self.pages.clone(),
             first_segment: self.first_segment().unwrap_or(self.end_segment),
             end_segment: self.end_segment,
             size: self.files.iter().map(|&(_, size, _)| size).sum(),
+            folder: folder.map_or(String::new(), |folder| folder.key.clone()),
+            generation: folder.map_or(0, Folder::generation),
         };
-        // Only files with batches hold room for a record.
-        let (space, for_empty) = (Allocation::empty(&directory), record.empty.len() as u64);
-        let for_empty =
-            (directory.volume.file_system).room_for(CommitRecord::HEAD_BYTES + for_empty);
-        let has_empty = !self.empty.is_empty() && space.grow(for_empty, Limit::FileSystem);
-        if !has_empty {
-            record.empty = Names::default().to_bytes();
-        }
-        let (held, context) = (directory.clone(), output.context.clone());
-        let write = move |io: &Io<'_>| {
-            let outcome = held.write_record(io, &record);
-            context.metrics.record_writes.note(outcome.is_ok());
-            outcome
+        let outcome = match self.durable_folder() {
+            Some(folder) => {
+                // Each upload was checked against what had been written.
+                record.is_synced = true;
+                let outcome = folder
+                    .write_record(directory, &directory.new_record_name(), &record)
+                    .await;
+                output.context.metrics.record_writes.note(outcome.is_ok());
+                outcome
+            }
+            None => self.write_to_disk(record).await,
         };
-        if Bug::EarlyCommit.is_planted() {
-            (directory.volume.disk()).spawn(directory.tenant, move |io| drop(write(io)));
-        } else if (has_empty || !stored.is_empty())
-            && let Err(error) = directory.run(write).await.flatten()
-        {
+        if let Err(error) = outcome {
             let path = directory.spelling("");
             tracing::warn!("cannot commit in {}: {error}", path.display());
             directory.volume.note_error(&error);
@@ -178,6 +182,32 @@ impl Sealed {
         let sizes = &output.context.metrics.file_sizes;
         (self.files.iter()).for_each(|&(_, size, _)| sizes.record(size));
         self.commit(Some(self.spool.tier().outages))
+    }
+
+    async fn write_to_disk(&self, mut record: CommitRecord) -> io::Result<()> {
+        let Output {
+            directory, context, ..
+        } = self.spool.tier();
+        // Only files with batches hold room for a record.
+        let (space, for_empty) = (Allocation::empty(directory), record.empty.len() as u64);
+        let for_empty =
+            (directory.volume.file_system).room_for(CommitRecord::HEAD_BYTES + for_empty);
+        let has_empty = !self.empty.is_empty() && space.grow(for_empty, Limit::FileSystem);
+        if !has_empty {
+            record.empty = Names::default().to_bytes();
+        }
+        let (held, context) = (directory.clone(), context.clone());
+        let write = move |io: &Io<'_>| {
+            let outcome = held.write_record(io, &record);
+            context.metrics.record_writes.note(outcome.is_ok());
+            outcome
+        };
+        if Bug::EarlyCommit.is_planted() {
+            (directory.volume.disk()).spawn(directory.tenant, move |io| drop(write(io)));
+        } else if has_empty || !self.files.is_empty() {
+            directory.run(write).await??;
+        }
+        Ok(())
     }
 
     fn stored(&self) -> Names {

@@ -11,6 +11,7 @@ use croupier_storage::{ReadAhead, WriteBehind};
 use tokio::runtime::Handle;
 
 use super::home::Home;
+use super::remote::Overflow;
 use super::{FileSystem, Room, Turns};
 use crate::protocol::StorageType;
 use crate::worker::context::Context;
@@ -42,6 +43,7 @@ pub struct Volume {
     pub flush_time: Average,
     pub fetch_time: Average,
     pub file_system: Arc<FileSystem>,
+    pub overflow: Option<Arc<Overflow>>,
     pub(super) claim: Home,
     pub(super) background: Handle,
     reserve: Option<u64>,
@@ -80,6 +82,7 @@ impl Volume {
             flush_time: Average::default(),
             fetch_time: Average::default(),
             file_system,
+            overflow: (context.remote.as_ref()).map(|remote| Overflow::new(context, remote)),
             claim,
             background: context.background.clone(),
             reserve: context.config.disk_reserve,
@@ -105,9 +108,11 @@ impl Volume {
         self.is_healthy.load(Relaxed)
     }
 
-    /// Failed, or hung for longer than clients wait. Until then a stall only makes them wait.
+    /// Failed, or hung for longer than clients wait, or full with a store that takes nothing. Until
+    /// then a stall only makes them wait.
     pub fn is_out_of_service(&self) -> bool {
         self.is_out_of_service.load(Relaxed)
+            || (self.overflow.as_ref()).is_some_and(|overflow| overflow.spill.is_blocked())
     }
 
     /// How often it has gone away. Like a reboot, that can lose what was not synced.
@@ -128,15 +133,31 @@ impl Volume {
     }
 
     /// What can still be promised, or 0 if it counts as full: it then gets no new slots, and its
-    /// large files are split.
+    /// large files are split. With a store that is all of its room, since what lies there can move.
     pub fn usable_bytes(&self) -> u64 {
-        let room = self.file_system.available(self.reserve());
-        let of_capacity = (self.setting.capacity).saturating_sub(self.used.load(Relaxed));
-        let bytes = room.bytes.min(of_capacity);
+        if let Some(overflow) = &self.overflow {
+            return if overflow.spill.is_blocked() {
+                0
+            } else {
+                self.room()
+            };
+        }
+        let (room, bytes) = (self.file_system.available(self.reserve()), self.free());
         let headroom = MOST_HEADROOM.min(self.total_bytes() / 100);
         // A first batch takes two inodes: for a segment and for a record.
         let is_full = bytes <= headroom.max(self.shortfall.load(Relaxed)) || room.inodes < 2;
         if is_full { 0 } else { bytes }
+    }
+
+    /// What can be promised within the reserve and the capacity.
+    pub(super) fn free(&self) -> u64 {
+        let of_capacity = (self.setting.capacity).saturating_sub(self.used.load(Relaxed));
+        (self.file_system.available(self.reserve()).bytes).min(of_capacity)
+    }
+
+    /// What would be free without the worker's own files.
+    pub(super) fn room(&self) -> u64 {
+        (self.free().saturating_add(self.used.load(Relaxed))).min(self.setting.capacity)
     }
 
     /// Its part of the usable and of the total bytes, so that the directories of one file system
@@ -145,8 +166,9 @@ impl Volume {
         let file_system = &self.file_system;
         let part = |bytes: u64| bytes.div_ceil(file_system.volumes);
         let available = file_system.available(self.reserve()).bytes;
+        let movable = (self.overflow.as_ref()).map_or(0, |_| self.used.load(Relaxed));
         (
-            self.usable_bytes().min(part(available)),
+            self.usable_bytes().min(part(available) + movable),
             self.total_bytes().min(part(file_system.total_bytes())),
         )
     }
@@ -220,10 +242,14 @@ impl Volume {
         let volume = self.clone();
         self.disk().spawn(Tenant::UPKEEP, move |io| {
             if volume.keep_home(io) {
-                (volume.file_system).measure(|| io.space(&volume.home.join(io, "")?));
+                volume.measure_space(io);
             }
             volume.is_measuring.store(false, Relaxed);
         });
+    }
+
+    pub(super) fn measure_space(&self, io: &Io<'_>) {
+        (self.file_system).measure(|| io.space(&self.home.join(io, "")?));
     }
 
     /// Says whether the home is in its place.

@@ -1,24 +1,30 @@
 //! The commit record: the file that says which partition files of a directory are whole.
 
-use std::io;
-
 use croupier_storage::Extent;
 use prost::Message;
-
-use super::FileName;
 
 const MAGIC: &[u8; 8] = b"CRPRCOMT";
 /// Fields that an earlier release can do without are added under the same version.
 const VERSION: u32 = 2;
 /// A record's name is this and a number.
-pub const PREFIX: &str = "commit-";
+const PREFIX: &str = "commit-";
 
 include!(concat!(env!("OUT_DIR"), "/stored.commit.rs"));
 
-#[derive(Debug, PartialEq, Eq)]
+pub fn name_of(number: u64) -> String {
+    format!("{PREFIX}{number}")
+}
+
+pub fn number_of(name: &str) -> Option<u32> {
+    name.strip_prefix(PREFIX)?.parse().ok()
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unreadable {
     /// As a crash leaves it. Its commit was never answered.
+    #[error("the record fails its checksum")]
     Damaged,
+    #[error("the record has format {0}, which needs a newer Croupier")]
     Version(u32),
 }
 
@@ -74,25 +80,9 @@ impl PagePlace {
     }
 }
 
-impl Page {
-    pub fn find(&self, name: FileName) -> io::Result<&Layout> {
-        let found = (self.files).binary_search_by_key(&name.number(), |one| one.name().number());
-        let missing = |_| io::Error::other(format!("the index of its commit lacks {name}"));
-        found.map(|at| &self.files[at]).map_err(missing)
-    }
-}
-
 impl Layout {
     /// The most that a file takes in a page and in a record, beside what its batches add.
     pub const HEAD_BYTES: u64 = 160;
-
-    pub fn name(&self) -> FileName {
-        FileName {
-            partition: self.partition,
-            epoch: self.epoch,
-            is_replica: self.is_replica,
-        }
-    }
 
     pub fn size(&self) -> u64 {
         self.chunk_ends.last().copied().unwrap_or(0)

@@ -1,0 +1,42 @@
+//! A worker's start in its remote store: it serves what earlier processes have left there, and
+//! watches for a later one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use croupier_storage::remote::Patience;
+use tokio::time::sleep;
+
+use super::parts::Parts;
+use super::storage::remote::{Registration, Remote, survey};
+
+/// Commits check for themselves. This only tells an idle process that it should stop.
+const CONFIRM_EVERY: Duration = Duration::from_secs(30);
+const PAUSE: Duration = Duration::from_secs(1);
+
+pub(super) async fn adopt(parts: Arc<Parts>, remote: Arc<Remote>, registration: Arc<Registration>) {
+    let all = loop {
+        match survey(&remote, &registration).await {
+            Ok(all) => break all,
+            Err(error) => tracing::warn!("{error}"),
+        }
+        sleep(PAUSE).await;
+    };
+    if !all.is_empty() {
+        let (count, url) = (all.len(), remote.store.location());
+        tracing::info!(
+            "found {count} folders of shuffles in {url}, under {}",
+            registration.key
+        );
+    }
+    for found in all {
+        let volume = parts.volumes.choose("").unwrap_or(&parts.volumes.all[0]);
+        parts.shuffles.adopt(found, volume);
+    }
+    remote.note_surveyed();
+    let is_latest = || (remote.registration()).is_some_and(|one| Arc::ptr_eq(&one, &registration));
+    while remote.is_durable && !remote.is_superseded() && is_latest() {
+        sleep(CONFIRM_EVERY).await;
+        let _ = registration.confirm(&remote, Patience::For(PAUSE)).await;
+    }
+}

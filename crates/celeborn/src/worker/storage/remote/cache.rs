@@ -1,0 +1,467 @@
+//! Brings spans of remote segments to a storage directory for their readers.
+//!
+//! A file has a short extent in each run, beside those of its neighbours, and reducers come in waves
+//! of neighbours. So one request for a wide span serves many readers, if the cache can hold a span
+//! of every run until they have come. The window is as wide as that allows.
+
+use std::io::{self, ErrorKind, IoSlice};
+use std::ops::Range;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use croupier_base::budget::ArrivalQueue;
+use croupier_base::host::HashMap;
+use croupier_base::metrics::{Counted, Counter};
+use croupier_disk::{FileKey, Io, OpenFile, Tenant};
+use croupier_storage::remote::{Patience, Spans, object};
+use croupier_storage::{Absent, Extent, Hold};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, SetOnce};
+use tokio::time::{Instant, timeout};
+
+use super::spill::Purpose;
+use super::{Folder, Overflow};
+use crate::worker::storage::Directory;
+
+pub const SPAN_PREFIX: &str = "cached-";
+/// The size that S3's guide to performance gives for ranged requests.
+const WIDEST_WINDOW: u64 = 8 << 20;
+/// For each run: the span that the wave is leaving, the one that it is in, and the next.
+const SPANS_PER_RUN: u64 = 3;
+/// A shuffle that nobody has read for this long no longer narrows the others' windows.
+const READ_FOR: Duration = Duration::from_secs(10);
+
+pub struct Cache {
+    memory: ArrivalQueue,
+    table: Mutex<Table>,
+    /// Held by the first of those who wait until spans are no longer in use.
+    queue: tokio::sync::Mutex<()>,
+    waiting: Counter,
+    released: Arc<Notify>,
+    /// Readers that have spans in use, and loads.
+    users: Counter,
+}
+
+#[derive(Default)]
+struct Table {
+    spans: Spans<SpanFile>,
+    /// By directory: when it was last read, and how many runs it has.
+    reading: HashMap<u64, (Instant, u64)>,
+    next_number: u64,
+}
+
+/// Deleted when it has been evicted and its last reader has let go.
+struct SpanFile {
+    directory: Weak<Directory>,
+    segment: u32,
+    range: Range<u32>,
+    number: u64,
+    /// Of its volume, before it was written.
+    outages: u64,
+    /// What it counts against the volume's capacity, once it has a file.
+    occupied: OnceLock<u64>,
+    /// Where its bytes end, which is early if the segment does.
+    loaded: SetOnce<Result<u32, Arc<io::Error>>>,
+}
+
+/// Keeps spans from being evicted.
+struct InUse {
+    spans: Vec<Arc<SpanFile>>,
+    user: Option<Counted>,
+    released: Arc<Notify>,
+}
+
+/// One look at the table for one reader.
+struct Plan<'a> {
+    directory: &'a Arc<Directory>,
+    folder: &'a Folder,
+    table: &'a mut Table,
+    capacity: u64,
+    window: u32,
+    longest: u32,
+    may_add: bool,
+    new: Vec<Arc<SpanFile>>,
+    evicted: Vec<Arc<SpanFile>>,
+}
+
+impl Cache {
+    pub(super) fn new(memory: ArrivalQueue) -> Self {
+        Self {
+            memory,
+            table: Mutex::default(),
+            queue: tokio::sync::Mutex::default(),
+            waiting: Counter::default(),
+            released: Arc::default(),
+            users: Counter::default(),
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.table.lock().spans.bytes()
+    }
+
+    /// Drops the spans of a directory that is gone.
+    pub fn forget(&self, directory: u64) {
+        let mut table = self.table.lock();
+        table.reading.remove(&directory);
+        let _dropped_unlocked = (table.spans.remove_all_of(directory), drop(table));
+    }
+
+    /// Evicts about so many bytes that have been `idle`, and returns how many.
+    pub(super) fn shed(&self, bytes: u64, idle: Duration) -> u64 {
+        let mut shed = 0;
+        while shed < bytes {
+            let Some(span) = self.table.lock().spans.evict(idle) else {
+                break;
+            };
+            shed += span.range.len() as u64;
+        }
+        shed
+    }
+
+    /// See [`Segments::locate`](croupier_storage::Segments::locate).
+    pub fn locate(
+        &self,
+        io: &Io<'_>,
+        directory: &Directory,
+        extent: Extent,
+    ) -> io::Result<(Arc<OpenFile>, Range<u64>)> {
+        let id = (directory.serial, extent.segment);
+        let span =
+            (self.table.lock().spans.find(id, extent.offset)).map(|span| span.content.clone());
+        let Some((span, &Ok(end))) = span
+            .as_ref()
+            .and_then(|span| Some((span, span.loaded.get()?)))
+        else {
+            return Err(Absent(extent).into());
+        };
+        if extent.offset >= end {
+            let (segment, needed) = (extent.segment, extent.offset + extent.len);
+            let problem = format!("segment-{segment} has {end} of its {needed} bytes in the store");
+            return Err(io::Error::new(ErrorKind::InvalidData, problem));
+        }
+        let (start, len) = (span.range.start, u64::from(end - span.range.start));
+        let open = || io.open(directory.path(io, &span.name())?);
+        match io.cached(span.file_key(directory), open) {
+            Ok(file)
+                if file.identity().size == len && span.outages == directory.volume.outages() =>
+            {
+                let end = end.min(extent.offset + extent.len);
+                Ok((file, (extent.offset - start).into()..(end - start).into()))
+            }
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            // Its disk has lost it, or may have.
+            _ => {
+                self.table.lock().spans.remove(id, start, span);
+                Err(Absent(extent).into())
+            }
+        }
+    }
+
+    /// See [`Segments::recall`](croupier_storage::Segments::recall). A reader holds nothing while it
+    /// waits for room, and holds its spans only until it has read them.
+    pub async fn recall(
+        &self,
+        directory: &Arc<Directory>,
+        folder: &Folder,
+        extents: &[Extent],
+    ) -> io::Result<Hold> {
+        let in_use = match self.plan(directory, folder, extents, self.waiting.get() == 0) {
+            Some(in_use) => in_use,
+            None => self.plan_in_turn(directory, folder, extents).await?,
+        };
+        for span in &in_use.spans {
+            let failure = |error: &Arc<io::Error>| io::Error::new(error.kind(), error.clone());
+            span.loaded.wait().await.as_ref().map_err(failure)?;
+        }
+        Ok(Some(Box::new(in_use)))
+    }
+
+    async fn plan_in_turn(
+        &self,
+        directory: &Arc<Directory>,
+        folder: &Folder,
+        extents: &[Extent],
+    ) -> io::Result<InUse> {
+        let _waiting = Counted::new(&self.waiting);
+        let _first = self.queue.lock().await;
+        loop {
+            let released = self.released.notified();
+            if let Some(in_use) = self.plan(directory, folder, extents, true) {
+                return Ok(in_use);
+            }
+            let full = |_| io::Error::other("all of the cache waits for the store or for its disk");
+            (timeout(2 * folder.remote().patience, released).await).map_err(full)?;
+        }
+    }
+
+    /// Takes the spans of as many extents as fit, and starts to load those that are new. `None` if
+    /// not even the first fits.
+    fn plan(
+        &self,
+        directory: &Arc<Directory>,
+        folder: &Folder,
+        extents: &[Extent],
+        may_add: bool,
+    ) -> Option<InUse> {
+        let capacity = directory.volume.room() / 2;
+        let of_memory = self.memory.account().pool().largest_lease() as u64 / 2;
+        let longest = in_blocks(WIDEST_WINDOW.min(of_memory).min(capacity / 4));
+        let mut table = self.table.lock();
+        let window = in_blocks(capacity / SPANS_PER_RUN / table.runs_being_read(directory, folder));
+        let mut plan = Plan {
+            directory,
+            folder,
+            table: &mut table,
+            // However small the cache is, a reader that is alone gets its first extent.
+            capacity: if self.users.get() == 0 {
+                u64::MAX
+            } else {
+                capacity
+            },
+            window: window.min(longest),
+            longest,
+            may_add,
+            new: Vec::new(),
+            evicted: Vec::new(),
+        };
+        plan.table.spans.make_room(0, capacity, &mut plan.evicted);
+        let (mut spans, mut taken) = (Vec::new(), 0);
+        while extents
+            .get(taken)
+            .is_some_and(|&extent| plan.take(extent, &mut spans))
+        {
+            (taken, plan.capacity) = (taken + 1, capacity);
+        }
+        let Plan { new, evicted, .. } = plan;
+        let in_use = (taken > 0).then(|| self.use_spans(spans));
+        let loads: Vec<_> = new
+            .into_iter()
+            .map(|span| self.use_spans(vec![span]))
+            .collect();
+        drop((table, evicted));
+        for load in loads {
+            let (directory, overflow) = (directory.clone(), folder.overflow.clone());
+            (directory.volume.background.clone())
+                .spawn(async move { load_span(&overflow, &directory, &load.spans[0]).await });
+        }
+        in_use
+    }
+
+    fn use_spans(&self, spans: Vec<Arc<SpanFile>>) -> InUse {
+        InUse {
+            spans,
+            user: Some(Counted::new(&self.users)),
+            released: self.released.clone(),
+        }
+    }
+}
+
+impl Table {
+    fn runs_being_read(&mut self, directory: &Directory, folder: &Folder) -> u64 {
+        let (now, runs) = (
+            Instant::now(),
+            folder.spread.load(std::sync::atomic::Ordering::Relaxed),
+        );
+        self.reading
+            .insert(directory.serial, (now, runs.max(1).into()));
+        self.reading.retain(|_, (last, _)| now - *last < READ_FOR);
+        self.reading.values().map(|&(_, runs)| runs).sum()
+    }
+}
+
+impl Plan<'_> {
+    /// Adds the extent's spans to `spans`, and says whether it has them all.
+    fn take(&mut self, extent: Extent, spans: &mut Vec<Arc<SpanFile>>) -> bool {
+        let (id, end) = (
+            (self.directory.serial, extent.segment),
+            extent.offset + extent.len,
+        );
+        let mut offset = extent.offset;
+        while offset < end {
+            if self.table.spans.find(id, offset).is_none() && !self.add(extent.segment, offset..end)
+            {
+                return false;
+            }
+            let Some(span) = self.table.spans.touch(id, offset) else {
+                return false;
+            };
+            let (quarter, before) = (span.range.len() as u32 / 4, span.wanted);
+            span.wanted = before.saturating_add(end.min(span.range.end) - offset);
+            offset = span.range.end;
+            if spans
+                .last()
+                .is_none_or(|last| !Arc::ptr_eq(last, &span.content))
+            {
+                spans.push(span.content.clone());
+            }
+            if before <= quarter && span.wanted > quarter {
+                self.read_ahead(extent.segment, offset);
+            }
+        }
+        true
+    }
+
+    /// A span that many have wanted is followed by the next, before they ask for it.
+    fn read_ahead(&mut self, segment: u32, end: u32) {
+        let mut places = self.folder.places.lock();
+        let next = places.after(segment, end);
+        let next = next.filter(|&(next, _)| {
+            places
+                .readable(next, self.directory.volume.outages())
+                .is_none()
+        });
+        drop(places);
+        if let Some((segment, start)) = next
+            && (self
+                .table
+                .spans
+                .find((self.directory.serial, segment), start))
+            .is_none()
+        {
+            let for_first = std::mem::replace(&mut self.capacity, self.directory.volume.room() / 2);
+            self.add(segment, start..start + 1);
+            self.capacity = for_first;
+        }
+    }
+
+    /// Says whether there was room for a span with the first of these bytes.
+    fn add(&mut self, segment: u32, bytes: Range<u32>) -> bool {
+        let (id, spans) = ((self.directory.serial, segment), &mut self.table.spans);
+        let mut range = spans.gap(id, bytes.clone(), self.window, self.longest);
+        let len = self.folder.places.lock().in_store.get(&segment).copied();
+        range.end = len
+            .filter(|&len| len >= bytes.end)
+            .map_or(range.end, |len| len.min(range.end));
+        if !(self.may_add && spans.make_room(range.len() as u64, self.capacity, &mut self.evicted))
+        {
+            return false;
+        }
+        self.table.next_number += 1;
+        let span = Arc::new(SpanFile {
+            directory: Arc::downgrade(self.directory),
+            segment,
+            range: range.clone(),
+            number: self.table.next_number,
+            outages: self.directory.volume.outages(),
+            occupied: OnceLock::new(),
+            loaded: SetOnce::new(),
+        });
+        self.new.push(span.clone());
+        self.table.spans.insert(id, range, span);
+        true
+    }
+}
+
+async fn load_span(overflow: &Overflow, directory: &Arc<Directory>, span: &Arc<SpanFile>) {
+    let outcome = tokio::select! {
+        outcome = span.load(overflow, directory) => outcome,
+        () = directory.expired.raised() => Err(io::Error::other("the shuffle has expired")),
+    };
+    if outcome.is_err() {
+        let id = (directory.serial, span.segment);
+        (overflow.cache.table.lock().spans).remove(id, span.range.start, span);
+    }
+    let _ = span.loaded.set(outcome.map_err(Arc::new));
+}
+
+impl SpanFile {
+    /// Returns where its bytes end.
+    async fn load(
+        self: &Arc<Self>,
+        overflow: &Overflow,
+        directory: &Arc<Directory>,
+    ) -> io::Result<u32> {
+        let Overflow {
+            remote,
+            spill,
+            cache,
+        } = overflow;
+        let key = directory
+            .folder
+            .as_ref()
+            .ok_or(ErrorKind::NotFound)?
+            .key_of(self.segment);
+        // From before the wait for memory, so that a queue behind a dead store fails together.
+        let deadline = Instant::now() + remote.patience;
+        let range = object::object_range(&self.range);
+        let lease = cache
+            .memory
+            .reserve((range.end - range.start) as usize)
+            .await;
+        let patience = Patience::For(deadline.saturating_duration_since(Instant::now()));
+        let unseal = |sealed| object::unseal(&key, self.range.start, &sealed);
+        let blocks = remote
+            .store
+            .get(&key, Some(range), patience, unseal)
+            .await?;
+        let len: u64 = blocks.iter().map(|block| block.len() as u64).sum();
+        let room = spill
+            .room(directory, len, Purpose::Cache)
+            .await
+            .ok_or(ErrorKind::StorageFull)?;
+        let (span, held) = (self.clone(), directory.clone());
+        let write = move |io: &Io<'_>| {
+            let (_lease, taken) = (lease, held.volume.file_system.room_for(len));
+            let file = held.create_file(io, &span.name())?;
+            room.note_written(taken);
+            let _ = span.occupied.set(taken.bytes);
+            let mut slices: Vec<_> = blocks.iter().map(|block| IoSlice::new(block)).collect();
+            file.write_all_of(io, 0, &mut slices)
+        };
+        directory
+            .volume
+            .disk()
+            .run(directory.range_tenant, write)
+            .await??;
+        Ok(self.range.start + len as u32)
+    }
+
+    fn name(&self) -> String {
+        format!("{SPAN_PREFIX}{}", self.number)
+    }
+
+    /// Segments and copies have lower numbers in the last place.
+    fn file_key(&self, directory: &Directory) -> FileKey {
+        [directory.serial, self.number, u64::MAX]
+    }
+}
+
+impl Drop for SpanFile {
+    fn drop(&mut self) {
+        let (Some(&occupied), Some(directory)) = (self.occupied.get(), self.directory.upgrade())
+        else {
+            return;
+        };
+        let (name, key, disk) = (
+            self.name(),
+            self.file_key(&directory),
+            directory.volume.disk().clone(),
+        );
+        disk.spawn(Tenant::UPKEEP, move |io| {
+            io.forget(&key);
+            if let Some(folder) = &directory.folder {
+                // One that cannot be deleted now goes with its directory.
+                let _ = folder
+                    .overflow
+                    .spill
+                    .vacate(io, &directory, &name, occupied);
+            }
+        });
+    }
+}
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        self.spans.clear();
+        self.user = None;
+        self.released.notify_waiters();
+    }
+}
+
+/// The power of two below `bytes`, from one block to the widest window.
+fn in_blocks(bytes: u64) -> u32 {
+    1 << bytes
+        .clamp(object::BLOCK_BYTES.into(), WIDEST_WINDOW)
+        .ilog2()
+}

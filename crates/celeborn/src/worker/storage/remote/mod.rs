@@ -1,0 +1,134 @@
+//! The remote store behind the disks. `docs/tiers.md` describes it.
+
+mod adoption;
+mod cache;
+mod folder;
+mod local;
+mod registration;
+mod spill;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use croupier_base::budget::{ArrivalQueue, Pool};
+use croupier_base::metrics::Counter;
+use croupier_storage::remote::{Operation, RemoteStore};
+use tokio::sync::watch;
+
+pub use adoption::{Found, survey};
+pub use cache::{Cache, SPAN_PREFIX};
+pub use folder::Folder;
+pub use registration::Registration;
+pub use spill::{Purpose, Spill, keep_room};
+
+use crate::worker::context::Context;
+
+/// The store, and this worker's standing in it.
+pub struct Remote {
+    pub store: Arc<RemoteStore>,
+    /// Whether a commit waits until its files are in the store.
+    pub is_durable: bool,
+    /// How long clients wait.
+    patience: Duration,
+    standing: watch::Sender<Standing>,
+    is_superseded: AtomicBool,
+    /// Of segments that have left the disks.
+    pub spilled_bytes: Counter,
+}
+
+#[derive(Default)]
+struct Standing {
+    /// Where new shuffles go.
+    latest: Option<Arc<Registration>>,
+    /// Registrations whose earlier folders are not known yet.
+    unsurveyed: usize,
+}
+
+/// What a storage directory has more with a store behind it.
+pub struct Overflow {
+    pub remote: Arc<Remote>,
+    pub spill: Spill,
+    pub cache: Cache,
+}
+
+impl Overflow {
+    pub fn new(context: &Context, remote: &Arc<Remote>) -> Arc<Self> {
+        // Shares of its own, so that a disk that hangs keeps no other from the store.
+        let share = |pool: &Arc<Pool>| ArrivalQueue::new(&pool.share(0, pool.limit()));
+        Arc::new(Self {
+            remote: remote.clone(),
+            spill: Spill::new(share(&context.memory.uploads)),
+            cache: Cache::new(share(&context.memory.downloads)),
+        })
+    }
+}
+
+impl Remote {
+    pub fn new(store: Arc<RemoteStore>, is_durable: bool, patience: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            store,
+            is_durable,
+            patience,
+            standing: watch::Sender::default(),
+            is_superseded: false.into(),
+            spilled_bytes: Counter::default(),
+        })
+    }
+
+    /// Makes `key` the place for new shuffles. `None` if it is that already.
+    pub fn register(&self, key: String) -> Option<Arc<Registration>> {
+        let new = Arc::new(Registration::new(key));
+        let is_new = self.standing.send_if_modified(|standing| {
+            let is_new = (standing.latest.as_ref()).is_none_or(|old| old.key != new.key);
+            if is_new {
+                standing.latest = Some(new.clone());
+                standing.unsurveyed += 1;
+            }
+            is_new
+        });
+        is_new.then_some(new)
+    }
+
+    /// What earlier processes left under one registration is in the table of shuffles now.
+    pub fn note_surveyed(&self) {
+        self.standing
+            .send_modify(|standing| standing.unsurveyed -= 1);
+    }
+
+    pub fn registration(&self) -> Option<Arc<Registration>> {
+        self.standing.borrow().latest.clone()
+    }
+
+    /// Whether the store may have committed files that the worker does not know yet.
+    pub fn is_awaited(&self) -> bool {
+        self.is_durable && !self.standing.borrow().is_surveyed()
+    }
+
+    /// Resolves when it is not [awaited](Self::is_awaited), and new shuffles have a place.
+    pub async fn ready(&self) {
+        let is_ready = |standing: &Standing| match self.is_durable {
+            true => standing.is_surveyed(),
+            false => standing.latest.is_some(),
+        };
+        let _ = self.standing.subscribe().wait_for(is_ready).await;
+    }
+
+    /// Whether a later process has this worker's name.
+    pub fn is_superseded(&self) -> bool {
+        self.is_superseded.load(Relaxed)
+    }
+
+    /// Whether every write has failed for so long that pushes must go elsewhere, before their
+    /// clients give up.
+    pub fn refuses_writes(&self) -> bool {
+        let trouble = self.store.trouble(Operation::Write);
+        trouble.is_some_and(|trouble| trouble.since.elapsed() >= self.patience / 4)
+    }
+}
+
+impl Standing {
+    fn is_surveyed(&self) -> bool {
+        self.latest.is_some() && self.unsurveyed == 0
+    }
+}
