@@ -6,6 +6,7 @@ mod control;
 mod daemon;
 mod doctor;
 mod effective;
+mod hadoop;
 mod health;
 mod health_script;
 mod http;

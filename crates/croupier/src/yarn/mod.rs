@@ -1,8 +1,5 @@
 //! Running beside a YARN NodeManager. The other half is the bridge in `jvm/yarn-bridge`.
 
-mod class_path;
 mod messages;
 pub mod resource_manager;
 pub mod site;
-mod variables;
-mod xml;

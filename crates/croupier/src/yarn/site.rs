@@ -4,10 +4,11 @@ use std::path::Path;
 
 use croupier_base::settings::{SettingError, Settings};
 
-use super::variables::{self, Unexpanded};
-use super::xml::{self, Properties};
-use super::{class_path, resource_manager};
+use super::resource_manager;
 use crate::compat::{no_effect, system_property, variable};
+use crate::hadoop::class_path;
+use crate::hadoop::variables::{self, Unexpanded};
+use crate::hadoop::xml::{self, Properties};
 
 const NODE_LOCAL_DIRS: &str = "yarn.nodemanager.local-dirs";
 const LOCAL_DIRS_KEY: &str = "spark.local.dir";
