@@ -95,12 +95,17 @@ impl Tampering {
 
     /// Fails those that have these numbers, counting from now.
     pub fn fail_only(&self, op: Op, text: &str, affected: Range<usize>) -> Fault {
-        self.add(
-            op,
-            text,
-            Effect::Fail(io::ErrorKind::PermissionDenied),
-            affected,
-        )
+        self.fail_only_as(op, text, affected, io::ErrorKind::PermissionDenied)
+    }
+
+    pub fn fail_only_as(
+        &self,
+        op: Op,
+        text: &str,
+        affected: Range<usize>,
+        kind: io::ErrorKind,
+    ) -> Fault {
+        self.add(op, text, Effect::Fail(kind), affected)
     }
 
     /// Lets no more operations begin, and waits for the threads of disks that are closed.
@@ -196,6 +201,19 @@ fn contains(path: &Path, text: &str) -> bool {
     let path = path.to_string_lossy();
     let mut parts = text.split('*');
     (parts.try_fold(&*path, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+}
+
+pub fn files_beneath(directory: &Path) -> Vec<PathBuf> {
+    let (mut files, mut directories) = (Vec::new(), vec![directory.to_owned()]);
+    while let Some(directory) = directories.pop() {
+        for entry in std::fs::read_dir(directory).into_iter().flatten().flatten() {
+            match entry.file_type() {
+                Ok(kind) if kind.is_dir() => directories.push(entry.path()),
+                _ => files.push(entry.path()),
+            }
+        }
+    }
+    files
 }
 
 /// The bytes, in whole blocks, and the inodes of all that lies beneath a directory.

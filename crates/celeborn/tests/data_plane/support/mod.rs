@@ -3,17 +3,19 @@ mod cipher;
 mod disk;
 mod pair;
 mod requests;
+mod store;
 mod worker;
 
 use std::fmt::Debug;
 use std::time::Duration;
 
 pub use batches::{Batch, batch, in_range, interleaved, joined, large_batch, split};
-pub use disk::{SEGMENTS, Tampering, segments_of, usage};
+pub use disk::{SEGMENTS, Tampering, files_beneath, segments_of, usage};
 pub use requests::{
     APP, KEY, WHOLE, chunks, ids, list, local_chunks, merged_frame, next_frame, open_request,
     push_header, push_merged, push_merged_to, read, shuffle_key,
 };
+pub use store::Bucket;
 pub use worker::Worker;
 
 /// Only a test that is about to fail waits this long.

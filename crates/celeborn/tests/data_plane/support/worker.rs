@@ -12,7 +12,7 @@ use croupier_celeborn::protocol::{
     Header, Location, Mode, Place, Slice, Status, Typed, WorkerId, pack, pb,
 };
 use croupier_celeborn::security::Caller;
-use croupier_celeborn::worker::{DataPlane, Port};
+use croupier_celeborn::worker::{Backing, DataPlane, Port};
 use croupier_net::{Link, Server};
 use futures_util::future::join;
 use parking_lot::Mutex;
@@ -22,8 +22,8 @@ use tokio::net::TcpStream;
 
 use super::cipher::Transparent;
 use super::{
-    APP, Batch, Tampering, ids, next_frame, open_request, push_header, push_merged, read,
-    shuffle_key, soon, until,
+    APP, Batch, Bucket, Tampering, files_beneath, ids, next_frame, open_request, push_header,
+    push_merged, read, shuffle_key, soon, until,
 };
 
 const HOST: &str = "127.0.0.1";
@@ -34,6 +34,7 @@ pub struct Worker {
     pub disk: Arc<Tampering>,
     pub id: Arc<WorkerId>,
     pub dir: Arc<TempDir>,
+    bucket: Option<Bucket>,
     servers: Mutex<Vec<Server>>,
 }
 
@@ -49,14 +50,39 @@ impl Worker {
 
     /// Every connection counts as `caller`'s.
     pub fn start_in(dir: Arc<TempDir>, settings: &[(&str, &str)], caller: Caller) -> Self {
-        Self::start_with(dir, settings, caller, Tampering::default())
+        Self::start_with(dir, settings, caller, Tampering::default(), None)
     }
 
     /// Its temporary directory stands for a file system of this size.
     pub fn start_on_file_system(bytes: u64, inodes: u64, settings: &[(&str, &str)]) -> Self {
         let dir = TempDir::new().unwrap();
         let disk = Tampering::with_file_system(dir.path(), bytes, inodes);
-        Self::start_with(dir.into(), settings, Caller::unrestricted(), disk)
+        Self::start_with(dir.into(), settings, Caller::unrestricted(), disk, None)
+    }
+
+    /// With empty disks, and under the same name as every other.
+    pub fn start_with_store(bucket: &Bucket, settings: &[(&str, &str)]) -> Self {
+        Self::start_on(
+            TempDir::new().unwrap().into(),
+            settings,
+            Tampering::default(),
+            bucket,
+        )
+    }
+
+    pub fn start_on(
+        dir: Arc<TempDir>,
+        settings: &[(&str, &str)],
+        disk: Tampering,
+        bucket: &Bucket,
+    ) -> Self {
+        Self::start_with(
+            dir,
+            settings,
+            Caller::unrestricted(),
+            disk,
+            Some(bucket.clone()),
+        )
     }
 
     fn start_with(
@@ -64,6 +90,7 @@ impl Worker {
         settings: &[(&str, &str)],
         caller: Caller,
         disk: Tampering,
+        bucket: Option<Bucket>,
     ) -> Self {
         let usual = [
             ("croupier.worker.networkThreads", "1"),
@@ -76,8 +103,12 @@ impl Worker {
             |all: Settings, &(key, value): &(&str, &str)| all.with(key, value.replace("DIR", path));
         let settings = usual.iter().chain(settings).fold(Settings::new(), add);
         let disk = Arc::new(disk);
-        let plane = DataPlane::open_with_faults(&settings, dir.path(), None, Some(disk.clone()));
-        let plane = plane.unwrap();
+        let backing = Backing {
+            faults: Some(disk.clone()),
+            store: bucket.as_ref().map(Bucket::connect),
+        };
+        let plane = DataPlane::open_on(&settings, dir.path(), None, backing).unwrap();
+        plane.move_in("cluster", "worker");
         let servers = [Port::Push, Port::Fetch, Port::Replicate].map(|port| {
             let (options, plane, caller) = (plane.net_options(port), plane.clone(), caller.clone());
             let serve = move |link| {
@@ -95,6 +126,7 @@ impl Worker {
             disk,
             id,
             dir,
+            bucket,
             servers: Mutex::new(servers.into()),
         }
     }
@@ -117,14 +149,14 @@ impl Worker {
     }
 
     pub fn restart(self, settings: &[(&str, &str)]) -> Self {
-        let disk = self.disk.after(0);
-        Self::start_with(self.stop(), settings, Caller::unrestricted(), disk)
+        let (disk, bucket) = (self.disk.after(0), self.bucket.clone());
+        Self::start_with(self.stop(), settings, Caller::unrestricted(), disk, bucket)
     }
 
     /// Restarts it under another boot id.
     pub fn reboot(self, settings: &[(&str, &str)]) -> Self {
-        let disk = self.disk.after(1);
-        Self::start_with(self.stop(), settings, Caller::unrestricted(), disk)
+        let (disk, bucket) = (self.disk.after(1), self.bucket.clone());
+        Self::start_with(self.stop(), settings, Caller::unrestricted(), disk, bucket)
     }
 
     /// Zeroes the end of a batch wherever it is stored, as if that page had never been written.
@@ -387,16 +419,8 @@ impl Worker {
 
     /// The files of all shuffles.
     pub fn paths(&self) -> Vec<PathBuf> {
-        let (mut files, mut directories) = (Vec::new(), vec![self.dir.path().to_owned()]);
-        while let Some(directory) = directories.pop() {
-            for entry in std::fs::read_dir(directory).into_iter().flatten().flatten() {
-                match entry.file_type() {
-                    Ok(kind) if kind.is_dir() => directories.push(entry.path()),
-                    _ if entry.file_name() == "lock" => {}
-                    _ => files.push(entry.path()),
-                }
-            }
-        }
+        let mut files = files_beneath(self.dir.path());
+        files.retain(|path| !path.ends_with("lock"));
         files
     }
 

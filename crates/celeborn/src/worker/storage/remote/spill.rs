@@ -183,7 +183,7 @@ impl Spill {
         is_granted.then_some(room)
     }
 
-    /// Those that are in the store already come first, and those that can still grow come last.
+    /// Those that are in the store already come first, and those that are growing come last.
     fn coldest(&self) -> Vec<Candidate> {
         let directories: Vec<_> = self.directories.lock().values().cloned().collect();
         let mut all = Vec::new();
@@ -200,7 +200,7 @@ impl Spill {
             all.extend(staying.map(|(&segment, local)| Candidate {
                 rank: (
                     !local.upload.initialized(),
-                    local.is_open,
+                    local.is_open && local.last_use.elapsed() < OPEN_FOR,
                     local.last_use,
                     segment,
                 ),
@@ -246,7 +246,7 @@ impl Spill {
 }
 
 struct Candidate {
-    /// Whether it needs an upload, whether it is open, its last use, and its number.
+    /// Whether it needs an upload, whether it is growing, its last use, and its number.
     rank: (bool, bool, Instant, u32),
     directory: Weak<Directory>,
 }
@@ -317,14 +317,14 @@ pub async fn keep_room(volume: Arc<Volume>, overflow: Arc<Overflow>) {
                 (coldest, picked_at) = (spill.coldest(), Instant::now());
             }
             let Some(Candidate {
-                rank: (_, is_open, last_use, segment),
+                rank: (_, is_growing, _, segment),
                 directory,
             }) = coldest.pop()
             else {
                 break;
             };
             let is_last_resort = has_waiters() && spill.moves.get() == 0;
-            if !is_open || is_last_resort || last_use.elapsed() >= OPEN_FOR {
+            if !is_growing || is_last_resort {
                 let moved = directory
                     .upgrade()
                     .and_then(|one| spill.start_move(one, segment));
