@@ -1,0 +1,162 @@
+//! Finds the active NameNode.
+//!
+//! The library fails over from one that refuses, but waits for ever for one whose machine has died.
+//! So each NameNode has a client of its own here.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use croupier_storage::remote::StoreError;
+use hdfs_native::{Client, ClientBuilder, HdfsError};
+use tokio::runtime::Handle;
+use url::Url;
+
+use super::{exception, failure};
+use crate::{Access, Location, OpenError};
+
+const DEFAULT_PORT: u16 = 8020;
+/// A request that is given up sooner says nothing about its NameNode.
+const SILENT_AFTER: Duration = Duration::from_secs(2);
+/// For a name in DNS that stands for all NameNodes. Hadoop advises no more than five.
+const FAILOVERS_WITHIN_A_NAME: &str = "4";
+
+pub struct NameNodes {
+    /// With their addresses.
+    clients: Vec<(String, Client)>,
+    /// Which is asked first.
+    current: AtomicUsize,
+}
+
+impl NameNodes {
+    pub fn new(location: &Location, access: &Access, runtime: &Handle) -> Result<Self, OpenError> {
+        let url = match location.url.has_host() {
+            true => location.url.clone(),
+            false => default_file_system(access)?,
+        };
+        let service = url.host_str().unwrap_or_default();
+        if let Some(keytab) = &access.keytab {
+            let unreadable = |error| format!("cannot read the keytab {}: {error}", keytab.path);
+            File::open(&keytab.path).map_err(|error| OpenError::Access(unreadable(error)))?;
+        }
+        let connect = |address: String| {
+            let mut builder = ClientBuilder::new()
+                .with_url(format!("hdfs://{service}"))
+                // Its own reader of Hadoop's files knows no includes and no variables.
+                .with_config_dir("/dev/null")
+                .with_config(properties_for(service, &address, access))
+                .with_io_runtime(runtime.clone());
+            if let Some(keytab) = &access.keytab {
+                builder = (builder.with_kerberos_principal(&keytab.principal))
+                    .with_kerberos_keytab(&keytab.path);
+            }
+            match builder.build() {
+                Ok(client) => Ok((address, client)),
+                Err(error) => Err(OpenError::Access(format!("{address}: {error}"))),
+            }
+        };
+        let clients = addresses(&url, access)?.into_iter().map(connect);
+        Ok(Self {
+            clients: clients.collect::<Result<_, _>>()?,
+            current: AtomicUsize::new(0),
+        })
+    }
+
+    /// Asks each in turn, until one is active. `request` must bear being repeated.
+    pub async fn ask<'a, T, F: Future<Output = Result<T, HdfsError>>>(
+        &'a self,
+        request: impl Fn(&'a Client) -> F,
+    ) -> Result<T, StoreError> {
+        let (first, mut causes) = (self.current.load(Relaxed), Vec::new());
+        for index in (first..self.clients.len()).chain(0..first) {
+            let (address, client) = &self.clients[index];
+            let waiting = Waiting {
+                name_nodes: self,
+                index,
+                since: Instant::now(),
+            };
+            let outcome = request(client).await;
+            std::mem::forget(waiting);
+            match outcome {
+                Err(error) if is_inactive(&error) => {
+                    causes.push(failure(&error, address).to_string());
+                }
+                outcome => {
+                    self.current.store(index, Relaxed);
+                    return outcome.map_err(|error| failure(&error, address));
+                }
+            }
+        }
+        Err(StoreError::Failed(causes.join("; ")))
+    }
+}
+
+/// Is dropped if a request is given up, and then has the next one begin at another NameNode.
+struct Waiting<'a> {
+    name_nodes: &'a NameNodes,
+    index: usize,
+    since: Instant,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if self.since.elapsed() >= SILENT_AFTER {
+            let NameNodes { clients, current } = self.name_nodes;
+            current.store((self.index + 1) % clients.len(), Relaxed);
+        }
+    }
+}
+
+fn is_inactive(error: &HdfsError) -> bool {
+    let refusals = ["StandbyException", "ObserverRetryOnActiveException"];
+    matches!(error, HdfsError::IOError(_)) || refusals.contains(&exception(error))
+}
+
+fn default_file_system(access: &Access) -> Result<Url, OpenError> {
+    let url = access.property("fs.defaultFS").map(Url::parse);
+    let url = url.and_then(Result::ok);
+    url.filter(|url| url.scheme() == "hdfs" && url.has_host())
+        .ok_or(OpenError::Url(
+            "it names no NameNode, and nor does fs.defaultFS; is HADOOP_CONF_DIR set?",
+        ))
+}
+
+fn addresses(url: &Url, access: &Access) -> Result<Vec<String>, OpenError> {
+    let service = url.host_str().unwrap_or_default();
+    let key = format!("dfs.namenode.rpc-address.{service}");
+    let ids = access.property(&format!("dfs.ha.namenodes.{service}"));
+    let ids = ids.unwrap_or_default().split(',').map(str::trim);
+    let address = |id| {
+        let address = access.property(&format!("{key}.{id}")).map(str::to_owned);
+        address.ok_or_else(|| OpenError::Access(format!("{key}.{id} is not set")))
+    };
+    let mut all: Vec<_> =
+        (ids.filter(|id| !id.is_empty()).map(address)).collect::<Result<_, _>>()?;
+    if all.is_empty() {
+        let own = || format!("{service}:{}", url.port().unwrap_or(DEFAULT_PORT));
+        let listed = access.property(&key).filter(|_| url.port().is_none());
+        all.push(listed.map_or_else(own, str::to_owned));
+    }
+    Ok(all)
+}
+
+/// Those of a name service that has only the NameNode at `address`.
+fn properties_for(service: &str, address: &str, access: &Access) -> BTreeMap<String, String> {
+    let mut properties = access.hadoop.clone();
+    // An observer may not have seen what another worker has written.
+    properties.remove(&format!("dfs.client.failover.proxy.provider.{service}"));
+    let is_several = access.property(&format!("dfs.client.failover.resolve-needed.{service}"));
+    let failovers = match is_several.is_some_and(|text| text.eq_ignore_ascii_case("true")) {
+        true => FAILOVERS_WITHIN_A_NAME,
+        false => "0",
+    };
+    let own = [
+        (format!("dfs.ha.namenodes.{service}"), "only"),
+        (format!("dfs.namenode.rpc-address.{service}.only"), address),
+        ("dfs.client.failover.max.attempts".to_owned(), failovers),
+        ("dfs.client.failover.sleep.max.millis".to_owned(), "0"),
+    ];
+    properties.extend(own.map(|(key, value)| (key, value.to_owned())));
+    properties
+}
