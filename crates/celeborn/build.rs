@@ -2,13 +2,14 @@
 
 use std::error::Error;
 
-const WIRE: [&str; 9] = [
+const WIRE: [&str; 10] = [
     "wire/application.proto",
     "wire/auth.proto",
     "wire/dynamic.proto",
     "wire/masters.proto",
     "wire/membership.proto",
     "wire/places.proto",
+    "wire/regions.proto",
     "wire/runs.proto",
     "wire/storage.proto",
     "wire/usage.proto",

@@ -2,11 +2,13 @@
 //! fault.
 
 mod connection;
+mod credit;
 mod shuffle;
 
 use std::io;
 
 pub use connection::{Connection, Reply};
+pub use credit::{CreditConnection, Event, map_batch};
 pub use shuffle::Shuffle;
 
 pub use crate::rpc::request_id;

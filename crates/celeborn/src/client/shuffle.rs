@@ -5,7 +5,9 @@ use std::ops::Range;
 
 use super::{Connection, Error};
 use crate::protocol::control::{MASTER, WORKER};
-use crate::protocol::{Location, Mode, ShuffleKey, Status, WorkerId, pack, pb};
+use crate::protocol::{
+    Location, MAP_PARTITIONS, Mode, REDUCE_PARTITIONS, ShuffleKey, Status, WorkerId, pack, pb,
+};
 use crate::rpc::request_id;
 
 /// The defaults of Celeborn's client.
@@ -55,11 +57,25 @@ impl Shuffle {
 
     /// As [`reserve`](Self::reserve), for another user than the default one.
     pub async fn reserve_as(&self, user: &pb::UserIdentifier) -> Result<(), Error> {
+        self.reserve_type(REDUCE_PARTITIONS, user).await
+    }
+
+    /// As [`reserve`](Self::reserve), with each location as the output of one of Flink's tasks.
+    pub async fn reserve_map_partitions(&self) -> Result<(), Error> {
+        self.reserve_type(MAP_PARTITIONS, &user()).await
+    }
+
+    async fn reserve_type(
+        &self,
+        partition_type: i32,
+        user: &pb::UserIdentifier,
+    ) -> Result<(), Error> {
         for (worker, locations) in self.by_worker() {
             let request = pb::ReserveSlots {
                 application_id: self.key.app_id.clone(),
                 shuffle_id: self.key.shuffle_id,
                 split_threshold: SPLIT_THRESHOLD,
+                partition_type,
                 user: Some(user.clone()),
                 push_data_timeout: PUSH_TIMEOUT_MILLIS,
                 partition_split_enabled: true,
@@ -90,11 +106,22 @@ impl Shuffle {
                 epoch: 1,
                 mock_failure: false,
             };
-            let worker = Connection::open(&worker.host, worker.rpc_port).await?;
-            let reply: pb::CommitFilesResponse = worker.ask(WORKER, &request).await?;
-            succeeded("CommitFiles", reply.status)?;
+            commit_files(worker, &request).await?;
         }
         Ok(())
+    }
+
+    /// Commits the file of one task that has ended.
+    pub async fn commit_map_partition(&self, location: &Location) -> Result<(), Error> {
+        let request = pb::CommitFiles {
+            application_id: self.key.app_id.clone(),
+            shuffle_id: self.key.shuffle_id,
+            primary_ids: vec![location.unique_id()],
+            // A worker takes a commit with an earlier one's epoch for a repeat.
+            epoch: i64::from(location.id) + 1,
+            ..Default::default()
+        };
+        commit_files(&location.place.worker, &request).await
     }
 
     /// Opens a range of maps on the fetch port of a copy's worker. `0..i32::MAX` is the whole file.
@@ -133,6 +160,12 @@ impl Shuffle {
         }
         workers
     }
+}
+
+async fn commit_files(worker: &WorkerId, request: &pb::CommitFiles) -> Result<(), Error> {
+    let worker = Connection::open(&worker.host, worker.rpc_port).await?;
+    let reply: pb::CommitFilesResponse = worker.ask(WORKER, request).await?;
+    succeeded("CommitFiles", reply.status)
 }
 
 fn user() -> pb::UserIdentifier {

@@ -96,6 +96,21 @@ pub enum Header<'a> {
         unique_ids: Vec<&'a str>,
         offsets: Vec<i32>,
     },
+    ReadData {
+        stream_id: i64,
+    },
+    SubPartitionReadData {
+        stream_id: i64,
+        subpartition: i32,
+    },
+    BacklogAnnouncement {
+        stream_id: i64,
+        backlog: i32,
+    },
+    TransportableError {
+        stream_id: i64,
+        error: &'a str,
+    },
     BufferStreamEnd {
         stream_id: i64,
     },
@@ -131,6 +146,21 @@ impl<'a> Header<'a> {
                 shuffle_key: input.str("shuffle key")?,
                 unique_ids: input.array("partition ids", Reader::str)?,
                 offsets: input.array("batch offsets", Reader::i32)?,
+            },
+            17 => Self::ReadData {
+                stream_id: input.i64("stream id")?,
+            },
+            19 => Self::BacklogAnnouncement {
+                stream_id: input.i64("stream id")?,
+                backlog: input.i32("backlog")?,
+            },
+            20 => Self::TransportableError {
+                stream_id: input.i64("stream id")?,
+                error: input.str("error")?,
+            },
+            25 => Self::SubPartitionReadData {
+                stream_id: input.i64("stream id")?,
+                subpartition: input.i32("subpartition")?,
             },
             21 => Self::BufferStreamEnd {
                 stream_id: input.i64("stream id")?,
@@ -230,6 +260,28 @@ impl<'a> Header<'a> {
                 out.put_i32(count(offsets.len()));
                 offsets.iter().for_each(|offset| out.put_i32(*offset));
                 12
+            }
+            Self::ReadData { stream_id } => {
+                out.put_i64(*stream_id);
+                17
+            }
+            Self::BacklogAnnouncement { stream_id, backlog } => {
+                out.put_i64(*stream_id);
+                out.put_i32(*backlog);
+                19
+            }
+            Self::TransportableError { stream_id, error } => {
+                out.put_i64(*stream_id);
+                put_bytes(error, out);
+                20
+            }
+            Self::SubPartitionReadData {
+                stream_id,
+                subpartition,
+            } => {
+                out.put_i64(*stream_id);
+                out.put_i32(*subpartition);
+                25
             }
             Self::BufferStreamEnd { stream_id } => {
                 out.put_i64(*stream_id);

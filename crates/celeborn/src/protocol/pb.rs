@@ -78,6 +78,13 @@ typed! {
     WorkerLostResponse = 44,
     WorkerEventRequest = 76,
     WorkerEventResponse = 77,
+    // regions.proto
+    PushDataHandShake = 56,
+    RegionStart = 57,
+    RegionFinish = 58,
+    SegmentStart = 85,
+    ReadAddCredit = 61,
+    NotifyRequiredSegment = 86,
     // runs.proto
     CurrentRunRequest = 1101,
     CurrentRun = 1102,
@@ -95,4 +102,13 @@ typed! {
     OpenStreamListResponse = 81,
     ChunkFetchRequest = 63,
     BufferStreamEnd = 60,
+}
+
+impl BufferStreamEnd {
+    pub fn of_credit_stream(stream_id: i64) -> Self {
+        Self {
+            stream_type: 1,
+            stream_id,
+        }
+    }
 }

@@ -25,6 +25,10 @@ pub(crate) enum Reply {
     Held(BoxFuture<'static, Reply>),
     /// Parts whose way into the socket is timed.
     Chunk(Vec<Part>),
+    /// In this order.
+    Several(Vec<Reply>),
+    /// Work that begins once what comes before it is queued. It has paid for its memory.
+    Later(BoxFuture<'static, Reply>),
 }
 
 impl Reply {
@@ -103,6 +107,8 @@ impl<'a> Session<'a> {
             matches!(reply, Reply::Chunk(_)),
         );
         match reply {
+            Reply::Several(all) => return all.into_iter().for_each(|one| self.reply(one)),
+            Reply::Later(reply) => self.pending.push(reply),
             Reply::Held(reply) => self.held.push(reply),
             Reply::Short(frame) => self.link.send_bytes(frame),
             Reply::Parts(parts) | Reply::Chunk(parts) => {

@@ -34,8 +34,7 @@ pub(super) async fn adopt(parts: Arc<Parts>, remote: Arc<Remote>, registration: 
         parts.shuffles.adopt(found, volume);
     }
     remote.note_surveyed();
-    let is_latest = || (remote.registration()).is_some_and(|one| Arc::ptr_eq(&one, &registration));
-    while remote.is_durable && !remote.is_superseded() && is_latest() {
+    while remote.is_durable && !remote.is_superseded() {
         sleep(CONFIRM_EVERY).await;
         let _ = registration.confirm(&remote, Patience::For(PAUSE)).await;
     }

@@ -47,7 +47,7 @@ pub enum RequestError {
     /// It names another application.
     #[error(transparent)]
     Unauthorized(#[from] Unauthorized),
-    /// Its type belongs elsewhere, or to Flink.
+    /// Its type belongs elsewhere.
     #[error("message type {0} is not served on this port")]
     Unsupported(i32),
     /// The lists of a batch open do not line up.
@@ -80,12 +80,45 @@ pub enum RequestError {
     /// A file that can move to the remote store has no path to give out.
     #[error("a worker with a remote store serves no local reads")]
     NotLocal,
+    /// Only single opens read map partitions, and only they have subpartitions.
+    #[error("the shuffle has map partitions, which are read one by one and with credit")]
+    MapPartitions,
+    /// The range is empty, or the file has fewer.
+    #[error("the file does not have subpartitions {0} to {1}")]
+    Subpartitions(i32, i32),
+    /// Credit can only grow.
+    #[error("credit cannot be {0}")]
+    NegativeCredit(i32),
+    /// The stream is not hybrid shuffle's, or has other subpartitions.
+    #[error("the stream has no segments of subpartition {0}")]
+    NoSegments(i32),
     /// It could never be served with this budget.
     #[error("{0} needs more memory than croupier.memory.limit allows")]
     TooLarge(&'static str),
     /// A disk failed.
     #[error("cannot read or sort the file: {0}")]
     Io(Arc<io::Error>),
+}
+
+impl RequestError {
+    /// Its text. Flink runs the producer again if that names this class, and else only the reader.
+    pub(super) fn for_reader(&self) -> String {
+        use io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
+        const GONE: &str = "org.apache.celeborn.common.exception.PartitionUnRetryAbleException";
+        const DEVICE_ERROR: i32 = 5;
+        let is_gone = match self {
+            Self::UnknownShuffle | Self::UnknownFile | Self::Expired => true,
+            Self::Io(error) => {
+                matches!(error.kind(), NotFound | InvalidData | UnexpectedEof)
+                    || error.raw_os_error() == Some(DEVICE_ERROR)
+            }
+            _ => false,
+        };
+        match is_gone {
+            true => format!("{self} ({GONE})"),
+            false => self.to_string(),
+        }
+    }
 }
 
 impl From<io::Error> for RequestError {

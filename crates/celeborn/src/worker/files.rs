@@ -10,12 +10,16 @@ use super::context::Signal;
 use super::history::History;
 use super::storage::{Commit, Directory, FileName, Names, Writer};
 
+const FEW_FILES: u64 = 8;
+
 pub(super) struct Files {
     /// Those that are not committed, by number. In order, since pushes name neighbours.
     slots: BTreeMap<u64, Slot>,
     committed: Names,
     /// Where two have a name, the first counts.
     commits: Vec<Arc<Commit>>,
+    /// Those of few files instead, by the files' numbers. Flink has a commit for each task.
+    small_commits: BTreeMap<u64, Arc<Commit>>,
     pub directories: Vec<Arc<Directory>>,
     /// Those of them that take new files.
     pub writable: Vec<Arc<Directory>>,
@@ -39,6 +43,7 @@ impl Files {
             slots: BTreeMap::new(),
             committed: Names::default(),
             commits: Vec::new(),
+            small_commits: BTreeMap::new(),
             directories: Vec::new(),
             writable: Vec::new(),
             ended_maps: RoaringBitmap::new(),
@@ -60,7 +65,8 @@ impl Files {
     }
 
     pub fn commit_of(&self, name: FileName) -> Option<&Arc<Commit>> {
-        self.commits.iter().find(|commit| commit.contains(name))
+        (self.small_commits.get(&name.number()))
+            .or_else(|| self.commits.iter().find(|commit| commit.contains(name)))
     }
 
     /// The caller removes its files' slots.
@@ -68,10 +74,20 @@ impl Files {
         if commit.stored.is_empty() && commit.empty.is_empty() {
             return;
         }
+        let count = commit.stored.count() + commit.empty.count();
+        let mut bytes = commit.table_bytes();
+        if count <= FEW_FILES {
+            let numbers = commit.stored.numbers().chain(commit.empty.numbers());
+            let new = numbers.filter(|&number| !self.committed.has_number(number));
+            self.small_commits
+                .extend(new.map(|number| (number, commit.clone())));
+            bytes += count as usize * 2 * size_of::<(u64, Arc<Commit>)>();
+        } else {
+            self.commits.push(commit.clone());
+        }
         self.committed.add_all(&commit.stored);
         self.committed.add_all(&commit.empty);
-        self.lease.settle(self.lease.bytes() + commit.table_bytes());
-        self.commits.push(commit);
+        self.lease.settle(self.lease.bytes() + bytes);
     }
 
     /// The slot of a file that is not committed.

@@ -58,6 +58,16 @@ metrics! {
     counter flushes: Counter = "LocalFlushCount", "Writes to segments.";
     counter flushed_bytes: Counter = "LocalFlushSize", "Bytes written to segments.";
 
+    timer handshake_time: Timer = "PrimaryPushDataHandshakeTime", "Time to answer a map partition's handshake.";
+    timer region_start_time: Timer = "PrimaryRegionStartTime", "Time to start a region.";
+    timer region_finish_time: Timer = "PrimaryRegionFinishTime", "Time to finish a region.";
+    timer segment_start_time: Timer = "PrimarySegmentStartTime", "Time to start a segment of hybrid shuffle.";
+    counter handshake_failures: Counter = "PushDataHandshakeFailCount", "Handshakes of map partitions that failed.";
+    counter region_start_failures: Counter = "RegionStartFailCount", "Regions that could not be started.";
+    counter region_finish_failures: Counter = "RegionFinishFailCount", "Regions that could not be finished.";
+    counter segment_start_failures: Counter = "SegmentStartFailCount", "Segments of hybrid shuffle that could not be started.";
+    gauge credit_streams: Counter = "ActiveCreditStreamCount", "Streams of map partitions that are open.";
+
     timer open_time: Timer = "OpenStreamTime", "Time to answer an open request.";
     counter opens: Counter = "OpenStreamSuccessCount", "Streams opened.";
     counter open_failures: Counter = "OpenStreamFailCount", "Opens that failed.";

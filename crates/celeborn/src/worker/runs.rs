@@ -71,11 +71,13 @@ impl Claim<'_> {
     }
 
     /// A driver reserves each first epoch once, and all of them before any push. One that does
-    /// otherwise is a new process at the address of the old.
+    /// otherwise is a new process at the address of the old. Flink's also reserves one for each later
+    /// attempt of a task.
     fn restarts(&self, holder: &Shuffle) -> bool {
         let files = holder.files.read();
         let mut first = self.names.iter().filter(|name| name.epoch == 0);
-        first.any(|&name| files.contains(name) || files.were_used())
+        let is_late = files.were_used() && !holder.owner.has_map_partitions;
+        first.any(|&name| files.contains(name) || is_late)
     }
 }
 

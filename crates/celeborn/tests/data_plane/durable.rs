@@ -221,6 +221,34 @@ async fn a_damaged_record_costs_only_its_own_files() {
 }
 
 #[tokio::test]
+async fn a_record_that_the_store_withholds_costs_only_its_own_files() {
+    let bucket = Bucket::default();
+    let worker = start(&bucket);
+    for partition in 0..2 {
+        worker.store(0, partition, &file(partition)).await;
+    }
+    drop(worker);
+    let _withheld = bucket.deny_reads("/commit-0");
+    let worker = Worker::start_with_store(
+        &bucket,
+        &[DURABLE, ("celeborn.worker.commitFiles.timeout", "6s")],
+    );
+    assert_eq!(worker.read("1-0-0", WHOLE).await, file(1));
+    assert_says(failure_of(&worker, "0-0-0").await, "no committed file");
+}
+
+#[tokio::test]
+async fn a_worker_that_returns_to_its_cluster_does_not_supersede_itself() {
+    let worker = start(&Bucket::default());
+    worker.reserve(0..1).await;
+    worker.push_all(KEY, "0-0", &file(0)).await;
+    for cluster in ["another", "cluster"] {
+        worker.plane.move_in(cluster, "worker");
+    }
+    assert_eq!(worker.commit(&["0-0"]).await.committed_primary_ids, ["0-0"]);
+}
+
+#[tokio::test]
 async fn what_the_disk_has_changed_is_not_committed() {
     let bucket = Bucket::default();
     let worker = Worker::start_with_store(

@@ -8,6 +8,7 @@ mod durable;
 mod failed_writes;
 mod fairness;
 mod format1;
+mod map_partitions;
 mod model;
 mod power_cuts;
 mod pushes;

@@ -44,10 +44,10 @@ async fn what_is_not_served_is_refused_by_name() {
     let requests = [
         (
             pb::ReserveSlots {
-                partition_type: 1,
+                partition_type: 2,
                 ..usual()
             },
-            "Flink",
+            "partition type",
         ),
         (
             pb::ReserveSlots {
@@ -191,7 +191,11 @@ fn settings_that_cannot_work_stop_the_start_and_name_the_cause() {
             under_a_file.to_str().unwrap(),
             "cannot store shuffle data in",
         ),
-        (dirs, "hdfs://name/x", "hdfs storage is not served"),
+        (
+            dirs,
+            "hdfs://name/x",
+            "hdfs storage goes in croupier.store.url",
+        ),
         (dirs, "x:disktype=HDFS", "HDFS storage is not served"),
         (dirs, "x:capasity=1g", "capasity"),
         ("croupier.memory.limit", "1m", "at least 16m"),

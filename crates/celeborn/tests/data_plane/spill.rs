@@ -378,3 +378,56 @@ async fn a_cache_that_somebody_has_deleted_is_filled_again() {
         .fail_only_as(Op::Open, "/cached-", 0..3, std::io::ErrorKind::NotFound);
     check(&worker, &in_order()[..8], 30).await;
 }
+
+#[tokio::test]
+async fn a_file_system_that_others_have_filled_splits_pushes() {
+    let (bucket, dir) = (Bucket::default(), TempDir::new().unwrap());
+    let disk = Tampering::with_file_system(dir.path(), 24 * MIB, 1000);
+    let reserve = ("celeborn.worker.storage.disk.reserve.size", "8m");
+    let worker = Worker::start_on(dir.into(), &[reserve], disk, &bucket);
+    let file = interleaved(2, 2, 1000);
+    worker.reserve(0..1).await;
+    worker.push_all(KEY, "0-0", &file).await;
+    std::fs::write(worker.dir.path().join("others"), vec![0; 17 << 20]).unwrap();
+    until("it is full", || worker.plane.disks()[0].usable_space == 0).await;
+    let reply = worker.pusher().await.push(KEY, "0-0", &file[0].0).await;
+    assert_eq!(reply.unwrap()[..], [Status::HardSplit as u8]);
+    assert_eq!(worker.commit(&["0-0"]).await.committed_primary_ids, ["0-0"]);
+    assert_eq!(worker.read("0-0-0", WHOLE).await, file);
+}
+
+#[tokio::test]
+async fn long_indexes_are_read_through_a_cache_that_is_too_small_for_all() {
+    let bucket = Bucket::default();
+    let worker = Worker::start_with_store(
+        &bucket,
+        &[("celeborn.worker.storage.dirs", "DIR:capacity=2m")],
+    );
+    let files = Vec::from_iter((0..4).map(|file| interleaved(50 + file, 400, 60)));
+    for (partition, file) in (0..).zip(&files) {
+        worker.store_merged(partition, file).await;
+    }
+    let worker = &worker;
+    join_all((0..).zip(&files).map(|(partition, file)| async move {
+        let read = worker.read(&format!("{partition}-0-0"), 7..9).await;
+        assert_eq!(read, in_range(file, 7..9));
+    }))
+    .await;
+}
+
+#[tokio::test]
+async fn a_file_that_a_power_cut_brings_back_does_not_hide_its_object() {
+    let (bucket, settings) = (Bucket::default(), [SCRATCH, SHORT_RUNS]);
+    let worker = Worker::start_with_store(&bucket, &settings);
+    fill(&worker, 30).await;
+    worker.freeze().await;
+    let moved = worker.path_of("commit-0").with_file_name("segment-0");
+    assert!(!moved.exists());
+    std::fs::write(moved, vec![0; 1 << 20]).unwrap();
+    let worker = worker.reboot(&settings);
+    until("the store is listed", || {
+        worker.metric("storeHeldBytes") > 10 * MIB
+    })
+    .await;
+    check(&worker, &in_order()[..8], 30).await;
+}

@@ -84,7 +84,9 @@ impl Assembly {
     /// Brings what it has yet to read from a remote store. The next step should have the outcome.
     pub fn recall(&self) -> Option<Recall> {
         match &self.way {
-            Way::Undecided(content) | Way::Copied(content) => content.recall(self.reply.done),
+            Way::Undecided(content) | Way::Copied(content) => {
+                content.recall(self.reply.done..content.extents.size())
+            }
             Way::Direct(_) => None,
         }
     }

@@ -209,7 +209,10 @@ impl CopiedRange {
             self.next = None;
             match (read, &*self.origin) {
                 (Err(error), Origin::Extents(content)) if Absent::extent(&error).is_some() => {
-                    self.recall = Some(content.recall(self.untaken.start).ok_or(error)?.into());
+                    // More would be evicted again before its turn, as this was.
+                    let end = self.untaken.end.min(self.untaken.start + 4 * self.window);
+                    self.recall =
+                        Some(content.recall(self.untaken.start..end).ok_or(error)?.into());
                 }
                 (read, _) => break read?,
             }

@@ -61,9 +61,9 @@ impl Scattered {
         self.visit(io, range, may_stop, |file, range| file.load(io, range))
     }
 
-    /// [Recalls](Segments::recall) the bytes from `start` on.
-    pub fn recall(&self, start: u64) -> Option<Recall> {
-        (self.segments.clone()).recall(&mut self.extents.within(start..self.extents.size()))
+    /// [Recalls](Segments::recall) a range.
+    pub fn recall(&self, range: Range<u64>) -> Option<Recall> {
+        (self.segments.clone()).recall(&mut self.extents.within(range))
     }
 
     fn visit(

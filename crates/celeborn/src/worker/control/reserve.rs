@@ -6,7 +6,10 @@ use croupier_storage::remote::Patience;
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, timeout};
 
-use crate::protocol::{DecodeError, Location, Mode, ShuffleKey, Status, StorageType, WorkerId, pb};
+use crate::protocol::{
+    DecodeError, Location, MAP_PARTITIONS, Mode, REDUCE_PARTITIONS, ShuffleKey, Status,
+    StorageType, WorkerId, pb,
+};
 use crate::security::{Caller, are_rivals};
 use crate::worker::error::RequestError;
 use crate::worker::fetch::Reader;
@@ -14,9 +17,8 @@ use crate::worker::files::Slot;
 use crate::worker::parts::Parts;
 use crate::worker::runs::Claim;
 use crate::worker::shuffles::{Claimed, Shuffle, Unclaimed};
-use crate::worker::storage::{Directory, FileName, Output, Owner, Replica, Rules, Writer};
+use crate::worker::storage::{Directory, FileName, Kind, Output, Owner, Replica, Rules, Writer};
 
-const REDUCE_PARTITIONS: i32 = 0;
 const SOFT_SPLIT: i32 = 0;
 const USUAL_PUSH_TIMEOUT: Duration = Duration::from_secs(120);
 /// A driver waits a minute for its answer, and then asks another worker.
@@ -29,8 +31,8 @@ enum Refusal {
     Draining,
     #[error("no storage directory is healthy and has space left")]
     NoDirectory,
-    #[error("partition type MAP, which Flink uses, is not supported")]
-    MapPartitions,
+    #[error("partition type {0} is unknown, or not that of the shuffle's other slots")]
+    PartitionType(i32),
     #[error("{0}")]
     StorageTypes(String),
     #[error("the worker has as many files as croupier.memory.limit allows")]
@@ -104,8 +106,8 @@ async fn open_slots(
     if parts.is_draining() {
         return Err(Refusal::Draining);
     }
-    if request.partition_type != REDUCE_PARTITIONS {
-        return Err(Refusal::MapPartitions);
+    if ![REDUCE_PARTITIONS, MAP_PARTITIONS].contains(&request.partition_type) {
+        return Err(Refusal::PartitionType(request.partition_type));
     }
     let (owner, locations) = (owner(request, caller, run)?, request.locations()?);
     let masks = locations
@@ -140,6 +142,9 @@ async fn open_slots(
         let key = replaced.owner.shuffle_key();
         tracing::info!("shuffle {key} begins anew, so the files of its earlier run expire");
         reader.forget(&replaced);
+    }
+    if shuffle.owner.has_map_partitions != (request.partition_type == MAP_PARTITIONS) {
+        return Err(Refusal::PartitionType(request.partition_type));
     }
     let plan = place(parts, &shuffle, &locations).await?;
     // An executor's secret shows its run. A worker that forwards its push shows none.
@@ -245,6 +250,7 @@ fn owner(
         driver: caller.driver().to_owned(),
         placement: run.placement,
         is_successor: false,
+        has_map_partitions: request.partition_type == MAP_PARTITIONS,
     })
 }
 
@@ -268,7 +274,17 @@ fn rules(
         _ => USUAL_PUSH_TIMEOUT,
     };
     let (tenant, user, application) = (&owner.tenant, &owner.user, &owner.application);
+    let kind = match owner.has_map_partitions {
+        true => Kind::Map {
+            splits: request.partition_split_enabled,
+            has_segments: request.is_segment_granularity_visible,
+        },
+        false => Kind::Reduce,
+    };
+    // Flink's readers never turn to a replica.
+    let replica = replica.filter(|_| kind == Kind::Reduce);
     Rules {
+        kind,
         producer: (parts
             .context
             .fairness
@@ -276,7 +292,7 @@ fn rules(
         .into(),
         split_threshold: request.split_threshold.max(0) as u64,
         splits_softly: request.split_mode == SOFT_SPLIT,
-        notes_maps: request.range_read_filter,
+        notes_maps: request.range_read_filter && kind == Kind::Reduce,
         replica: replica.map(|worker| Replica {
             worker: worker.clone(),
             timeout,

@@ -9,9 +9,7 @@ use crate::worker::fetch::Reader;
 use crate::worker::files::Slot;
 use crate::worker::metrics::Counted;
 use crate::worker::shuffles::Shuffle;
-use crate::worker::storage::{
-    Commit, FileName, InMemory, Index, Layout, Paid, Sealed, Writer, seal,
-};
+use crate::worker::storage::{Commit, FileName, InMemory, Layout, Paid, Sealed, Writer, seal};
 
 /// The `writers` share a spool, and there is one at least.
 pub async fn settle(reader: &Reader, shuffle: &Shuffle, writers: Vec<Arc<Writer>>) {
@@ -46,7 +44,8 @@ async fn write_out(reader: &Reader, shuffle: &Shuffle, writers: &[Arc<Writer>]) 
     if config.fsync {
         read_back(reader, &mut sealed).await;
     }
-    let is_small = |size| config.memory_for_files > 0 && size <= config.memory_file_size as u64;
+    let may_keep = config.memory_for_files > 0 && !shuffle.owner.has_map_partitions;
+    let is_small = |size| may_keep && size <= config.memory_file_size as u64;
     let small = sealed.files.iter().filter(|&&(_, size, _)| is_small(size));
     let small: Vec<_> = small.map(|&(name, ..)| name).collect();
     let commit = Arc::new(sealed.record(shuffle.owner.clone()).await);
@@ -78,7 +77,7 @@ async fn keep_in_memory(
 ) -> Result<(), RequestError> {
     let partition = reader.indexes.partition(commit, name).await?;
     let (size, memory) = (partition.size(), &reader.parts.context.memory.files);
-    let of_index = Index::bytes_for(partition.batches, partition.extents) + partition.bytes();
+    let of_index = partition.index_bytes() + partition.bytes();
     let Some(lease) = memory.try_reserve(size as usize + of_index + 512) else {
         return Ok(());
     };

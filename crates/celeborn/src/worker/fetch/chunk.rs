@@ -6,9 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use croupier_base::budget::Lease;
-use croupier_disk::Io;
 use croupier_net::{Buffer, Part};
-use croupier_storage::{Assembly, Progress, ReadAhead, Scattered};
+use croupier_storage::{Assembly, ReadAhead, Scattered};
 use tokio::time::Instant;
 
 use super::Reader;
@@ -230,38 +229,13 @@ impl Fetch {
         if content.extents.size() != self.len {
             return Err(io::Error::other("the index has fewer bytes than the chunk"));
         }
-        let (directory, cipher_batch) = (self.partition.directory(), self.outlet.cipher_batch);
+        let directory = self.partition.directory();
         let tenant = match pace {
             Pace::Ready => directory.tenant,
             Pace::Gathering => directory.range_tenant,
         };
-        let assembly = Assembly::new(
-            self.header(),
-            content,
-            directory.tenant,
-            lease,
-            cipher_batch,
-        );
-        let (mut assembly, mut took) = (Box::new(assembly), Duration::ZERO);
-        loop {
-            let hold = match assembly.recall() {
-                Some(recall) => recall.await?,
-                None => None,
-            };
-            let step = move |io: &Io<'_>| {
-                let _until_read = hold;
-                (assembly.step(io), io.started().elapsed())
-            };
-            let (progress, slice) = directory.volume.disk().run(tenant, step).await?;
-            took += slice;
-            assembly = match progress? {
-                Progress::Done(parts) => return Ok((parts, took)),
-                Progress::Unfinished(assembly) => assembly,
-                Progress::Unpaid(mut assembly, bytes) => {
-                    assembly.pay(self.outlet.ranges.reserve(bytes).await);
-                    assembly
-                }
-            };
-        }
+        (self.outlet)
+            .assemble(directory, self.header(), content, lease, tenant)
+            .await
     }
 }

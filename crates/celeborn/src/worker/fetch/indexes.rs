@@ -118,7 +118,7 @@ impl Indexes {
             index.note_gathering(io.started().elapsed());
             Ok(index)
         };
-        let bytes = Index::bytes_for(partition.batches, partition.extents);
+        let bytes = partition.index_bytes();
         Box::pin(self.load(key, partition.directory(), bytes, read)).await
     }
 

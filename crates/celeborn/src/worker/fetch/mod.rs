@@ -1,9 +1,11 @@
 //! The fetch port. Whatever has to wait is a future that holds no thread, so neither an index nor
 //! a sort stands between a ready chunk and its reader.
 
+mod assembling;
 mod cache;
 mod chunk;
 mod copier;
+mod credit;
 mod indexes;
 mod joint;
 mod open;

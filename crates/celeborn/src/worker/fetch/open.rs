@@ -8,17 +8,18 @@ use futures_util::stream::FuturesOrdered;
 use tokio::time::Instant;
 
 use super::Reader;
+use super::credit::{CreditStream, CreditStreams};
 use super::streams::Stream;
 use crate::protocol::{Status, pb};
 use crate::security::Caller;
 use crate::worker::context::Context;
 use crate::worker::error::RequestError;
 use crate::worker::settings::RangeRead;
-use crate::worker::shuffles::application_of;
+use crate::worker::shuffles::{Shuffle, application_of};
 use crate::worker::storage::{Cut, FileName, Order, Partition};
 
 /// Cutting a longer index into chunks would keep a network thread for too long.
-const CUT_IN_PLACE_UP_TO: usize = 4096;
+pub(super) const CUT_IN_PLACE_UP_TO: usize = 4096;
 
 /// One file to open.
 struct Wanted<'a> {
@@ -42,6 +43,31 @@ impl<'a> Wanted<'a> {
 }
 
 impl Reader {
+    /// `None` if the shuffle has reduce partitions.
+    pub(super) async fn open_with_credit(
+        &self,
+        caller: &Caller,
+        streams: &CreditStreams,
+        request: &pb::OpenStream,
+    ) -> Option<Result<Arc<CreditStream>, RequestError>> {
+        let (began, key) = (Instant::now(), &request.shuffle_key);
+        let opened = match self.find_shuffle(caller, key).await {
+            Ok(shuffle) if !shuffle.owner.has_map_partitions => return None,
+            Ok(shuffle) => {
+                (self.find_file(&shuffle, &request.file_name, false).await).and_then(|partition| {
+                    if let Some(folder) = &partition.directory().folder {
+                        // All tasks' files are read at once, each at a place of its own.
+                        folder.note_spread(shuffle.files.read().count() as u32);
+                    }
+                    self.add_credit_stream(streams, &partition, request)
+                })
+            }
+            Err(error) => Err(error),
+        };
+        self.parts.context.metrics.open_time.record(began.elapsed());
+        Some(self.count_open(key, opened))
+    }
+
     pub async fn open(
         &self,
         caller: &Caller,
@@ -95,7 +121,17 @@ impl Reader {
         shuffle_key: &str,
         wanted: Wanted<'_>,
     ) -> Result<pb::StreamHandler, RequestError> {
-        let opened = self.open_file(caller, shuffle_key, wanted).await;
+        self.count_open(
+            shuffle_key,
+            self.open_file(caller, shuffle_key, wanted).await,
+        )
+    }
+
+    fn count_open<T>(
+        &self,
+        shuffle_key: &str,
+        opened: Result<T, RequestError>,
+    ) -> Result<T, RequestError> {
         let Context {
             metrics, activity, ..
         } = &*self.parts.context;
@@ -111,12 +147,7 @@ impl Reader {
         opened
     }
 
-    async fn open_file(
-        &self,
-        caller: &Caller,
-        shuffle_key: &str,
-        wanted: Wanted<'_>,
-    ) -> Result<pb::StreamHandler, RequestError> {
+    async fn find_shuffle(&self, caller: &Caller, key: &str) -> Result<Arc<Shuffle>, RequestError> {
         if self.parts.context.closed.is_raised() {
             return Err(RequestError::Closed);
         }
@@ -133,18 +164,43 @@ impl Reader {
                 .await
                 .map_err(|_| RequestError::StoreUnread)?;
         }
-        let shuffle = self.parts.shuffles.find(caller, shuffle_key)?;
-        let name = FileName::parse(wanted.file_name).ok_or(RequestError::UnknownFile)?;
+        self.parts.shuffles.find(caller, key)
+    }
+
+    /// A file that may be read.
+    async fn find_file(
+        &self,
+        shuffle: &Shuffle,
+        file_name: &str,
+        is_local: bool,
+    ) -> Result<Arc<Partition>, RequestError> {
+        let name = FileName::parse(file_name).ok_or(RequestError::UnknownFile)?;
         let commit = shuffle.files.read().commit_of(name).cloned();
         let commit = commit.ok_or(RequestError::UnknownFile)?;
-        if wanted.is_local && commit.directory.folder.is_some() {
+        if is_local && commit.directory.folder.is_some() {
             return Err(RequestError::NotLocal);
         }
         let partition = self.indexes.partition(&commit, name).await?;
-        let needs_disk = wanted.is_local || partition.content().is_none();
+        let needs_disk = is_local || partition.content().is_none();
         if needs_disk && !partition.is_verified()? {
             Box::pin(self.patiently(self.verified(&partition))).await?;
         }
+        Ok(partition)
+    }
+
+    async fn open_file(
+        &self,
+        caller: &Caller,
+        shuffle_key: &str,
+        wanted: Wanted<'_>,
+    ) -> Result<pb::StreamHandler, RequestError> {
+        let shuffle = self.find_shuffle(caller, shuffle_key).await?;
+        if shuffle.owner.has_map_partitions {
+            return Err(RequestError::MapPartitions);
+        }
+        let partition = self
+            .find_file(&shuffle, wanted.file_name, wanted.is_local)
+            .await?;
         let cuts = match wanted.maps {
             _ if partition.size() == 0 => None,
             Some(maps) => {
@@ -168,7 +224,10 @@ impl Reader {
         };
         if wanted.is_local {
             let order = stream.cuts.as_ref().map_or(Order::Arrival, |_| Order::Maps);
-            let path = commit.directory.spelling(&order.file_name(name));
+            let path = stream
+                .partition
+                .directory()
+                .spelling(&order.file_name(stream.partition.name));
             handler.full_path = path.display().to_string();
             handler.chunk_offsets = stream.offsets();
         }

@@ -8,6 +8,7 @@ use croupier_net::{Buffer, Closed, Link, Part};
 use futures_util::FutureExt;
 
 use super::Reader;
+use super::credit::{CreditStreams, Grant};
 use super::order::ChunkOrder;
 use super::shares::{Accounts, Shares};
 use crate::protocol::{Bare, DecodeError, Header, Legacy, Slice, Typed, pb};
@@ -23,6 +24,8 @@ const TASK_BYTES: usize = 1536;
 enum Request {
     Open(i64, Open),
     Fetch(Slice),
+    /// With the ids of the request and of the stream.
+    Grant(i64, i64, Grant),
     End(i64),
     Answered(Reply),
 }
@@ -36,7 +39,7 @@ enum Open {
 impl Reader {
     pub async fn serve(self: Arc<Self>, mut link: Link, caller: Caller) -> Result<(), Closed> {
         let context = &self.parts.context;
-        let mut accounts = None;
+        let (mut accounts, mut streams) = (None, None::<CreditStreams>);
         let largest_frame = LARGEST_FRAME.min(context.memory.fetch_input.guaranteed() / 4);
         let mut session = Session::new(&mut link, Limits::prepaid(largest_frame));
         session.time_chunks(&context.metrics.transfer_time);
@@ -52,7 +55,9 @@ impl Reader {
                             (&mut *session.link, stream.partition.directory().tenant);
                         link.work_for(tenant);
                         let accounts = accounts.get_or_insert_with(|| self.accounts(link, tenant));
-                        let outlet = accounts.outlet(link, &stream.partition);
+                        let (directory, content) =
+                            (stream.partition.directory(), stream.partition.content());
+                        let outlet = accounts.outlet(link, directory, content.is_some());
                         (stream, outlet)
                     });
                     let fetch = self.clone().fetch(stream, slice);
@@ -72,13 +77,34 @@ impl Reader {
                         session.reply(Reply::failure(id, RequestError::TooLarge("the batch")));
                         continue;
                     }
-                    let Accounts { opens, .. } =
-                        accounts.get_or_insert_with(|| self.accounts(session.link, open.tenant()));
+                    let Accounts {
+                        opens,
+                        credit_streams,
+                        ..
+                    } = accounts.get_or_insert_with(|| self.accounts(session.link, open.tenant()));
                     let lease = session.pause_until(opens.reserve(bytes)).await?;
-                    session
-                        .reply_later(self.clone().answer(caller.clone(), id, open, lease).boxed());
+                    let streams =
+                        streams.get_or_insert_with(|| CreditStreams::new(credit_streams.clone()));
+                    let answer =
+                        self.clone()
+                            .answer(caller.clone(), streams.clone(), id, open, lease);
+                    session.reply_later(answer.boxed());
                 }
-                Request::End(stream) => self.streams.end(&caller, stream),
+                Request::Grant(id, stream, grant) => {
+                    let reply = match streams.as_ref().zip(accounts.as_mut()) {
+                        Some((streams, accounts)) => {
+                            self.grant(session.link, accounts, streams, stream, grant)
+                        }
+                        None => None,
+                    };
+                    session.reply(Reply::Short(Header::RpcResponse { id }.frame(&[])));
+                    reply.into_iter().for_each(|reply| session.reply(reply));
+                }
+                Request::End(stream) => {
+                    if !streams.as_ref().is_some_and(|streams| streams.end(stream)) {
+                        self.streams.end(&caller, stream);
+                    }
+                }
                 Request::Answered(reply) => session.reply(reply),
             }
         }
@@ -90,13 +116,54 @@ impl Reader {
         Accounts::new(self.applications.get(&application, make), link)
     }
 
+    /// A stream that has ended ignores it, since its reader may not know yet.
+    fn grant(
+        self: &Arc<Self>,
+        link: &mut Link,
+        accounts: &mut Accounts,
+        streams: &CreditStreams,
+        id: i64,
+        grant: Grant,
+    ) -> Option<Reply> {
+        let stream = streams.get(id)?;
+        let commit = stream.commit.upgrade().ok_or(RequestError::Expired);
+        match commit.and_then(|commit| Ok((stream.grant(grant)?, commit))) {
+            Ok((is_idle, commit)) => {
+                link.work_for(commit.directory.tenant);
+                stream.connect(|| accounts.outlet(link, &commit.directory, false));
+                is_idle.then(|| Reply::Later(self.clone().advance(streams.clone(), stream)))
+            }
+            Err(error) => Some(self.fail(streams, &stream, &error)),
+        }
+    }
+
     async fn answer(
         self: Arc<Self>,
         caller: Caller,
+        streams: CreditStreams,
         id: i64,
         open: Open,
         mut lease: Lease,
     ) -> Reply {
+        if let Open::Single(request) = &open
+            && let Some(opened) = Box::pin(self.open_with_credit(&caller, &streams, request)).await
+        {
+            return match opened {
+                Ok(stream) => {
+                    let handler = pb::StreamHandler {
+                        stream_id: stream.id,
+                        ..Default::default()
+                    };
+                    let answer = Header::RpcResponse { id }.frame(&handler.to_bare().encode());
+                    // The reader drops any frame that overtakes the answer.
+                    Reply::Several(vec![
+                        Reply::Short(answer),
+                        Reply::Later(self.advance(streams, stream)),
+                    ])
+                }
+                Err(error) => Reply::failure(id, error.for_reader()),
+            };
+        }
         let legacy = |pb::StreamHandler {
                           stream_id,
                           num_chunks,
@@ -171,6 +238,22 @@ impl Request {
             }
             pb::BufferStreamEnd::TYPE => {
                 Self::End(message.parse::<pb::BufferStreamEnd>()?.stream_id)
+            }
+            pb::ReadAddCredit::TYPE => {
+                let added: pb::ReadAddCredit = message.parse()?;
+                Self::Grant(id, added.stream_id, Grant::Credit(added.credit))
+            }
+            pb::NotifyRequiredSegment::TYPE => {
+                let named: pb::NotifyRequiredSegment = message.parse()?;
+                let (subpartition, segment) = (named.sub_partition_id, named.required_segment_id);
+                Self::Grant(
+                    id,
+                    named.stream_id,
+                    Grant::Segment {
+                        subpartition,
+                        segment,
+                    },
+                )
             }
             other => return Err(RequestError::Unsupported(other)),
         })

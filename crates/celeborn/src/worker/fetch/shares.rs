@@ -7,7 +7,7 @@ use croupier_base::budget::{Account, ArrivalQueue, Lease, Pool, ShareTable};
 use croupier_net::Link;
 
 use crate::worker::memory::Memory;
-use crate::worker::storage::Partition;
+use crate::worker::storage::Directory;
 
 /// How far one application's connections together read ahead of their sockets on one disk.
 const READ_AHEAD_BYTES: usize = 48 << 20;
@@ -20,6 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 pub struct Shares {
     opens: Arc<Pool>,
     fetches: Arc<Pool>,
+    credit_streams: Arc<Pool>,
     replies: Arc<Pool>,
     disks: ShareTable<Source, DiskShares>,
 }
@@ -46,6 +47,7 @@ struct DiskShares {
 pub struct Accounts {
     pub opens: Account,
     pub fetches: Account,
+    pub credit_streams: Account,
     shares: Arc<Shares>,
     outlets: Vec<Outlet>,
 }
@@ -68,6 +70,7 @@ impl Shares {
         Arc::new(Self {
             opens: memory.requests.share_for_crowd(usize::MAX),
             fetches: memory.requests.share_for_crowd(usize::MAX),
+            credit_streams: memory.requests.share(0, usize::MAX),
             replies: memory.replies.share(0, usize::MAX),
             disks: ShareTable::default(),
         })
@@ -91,15 +94,15 @@ impl Accounts {
         Self {
             opens: link.account(&shares.opens),
             fetches: link.account(&shares.fetches),
+            credit_streams: shares.credit_streams.account(),
             shares,
             outlets: Vec::new(),
         }
     }
 
-    pub fn outlet(&mut self, link: &Link, partition: &Partition) -> Outlet {
-        let directory = partition.directory();
+    pub fn outlet(&mut self, link: &Link, directory: &Directory, is_in_memory: bool) -> Outlet {
         let source = match directory.volume.disk().number() {
-            _ if partition.content().is_some() => Source::Memory,
+            _ if is_in_memory => Source::Memory,
             disk if directory.needs_store() => Source::Store(disk),
             disk => Source::Disk(disk),
         };

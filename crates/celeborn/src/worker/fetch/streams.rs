@@ -128,6 +128,14 @@ impl Streams {
         Ok(id)
     }
 
+    /// One for a stream that is kept elsewhere. Flink tells its streams from all workers apart by
+    /// their ids alone.
+    pub fn new_id(&self) -> i64 {
+        let mut table = self.table.lock();
+        table.clock += 1;
+        table.clock
+    }
+
     pub fn get(&self, caller: &Caller, id: i64) -> Result<Arc<Stream>, RequestError> {
         let table = &mut *self.table.lock();
         let entry = table

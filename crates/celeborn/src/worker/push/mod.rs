@@ -2,6 +2,7 @@
 
 mod admission;
 mod forward;
+mod marks;
 mod outcome;
 mod pacing;
 mod replicas;

@@ -9,6 +9,8 @@ pub struct Push<'a> {
     pub envelope: Envelope,
     pub shuffle_key: &'a str,
     pub batches: Vec<Batch<'a>>,
+    /// Known once its shuffle is.
+    pub is_of_map_partition: bool,
 }
 
 pub struct Batch<'a> {
@@ -54,6 +56,7 @@ impl<'a> Push<'a> {
                 envelope,
                 shuffle_key,
                 batches,
+                is_of_map_partition: false,
             }),
             Err(problem) => Err((envelope, Outcome::refused(mode, problem))),
         })
@@ -62,7 +65,7 @@ impl<'a> Push<'a> {
     /// Checks the batch at `position`, which begins with `start`. One bad batch refuses all.
     pub fn check(&mut self, position: usize, start: &[u8]) -> Result<(), Outcome> {
         let batch = &mut self.batches[position];
-        let header = BatchHeader::of(start, batch.span.len());
+        let header = BatchHeader::of(start, batch.span.len(), self.is_of_map_partition);
         let header = header.map_err(|problem| Outcome::refused(self.envelope.mode, problem))?;
         batch.map = Some(header.map);
         Ok(())

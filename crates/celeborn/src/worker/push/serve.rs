@@ -10,7 +10,6 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
-use super::Replicas;
 use super::admission::{Admission, WAITING_BYTES};
 use super::forward::shared_frame;
 use super::outcome::{Envelope, Outcome};
@@ -18,6 +17,7 @@ use super::pacing::Pacing;
 use super::replicas::{Frame, Lanes};
 use super::request::Push;
 use super::slots::{Slots, Taken};
+use super::{Replicas, marks};
 use crate::protocol::{Header, Mode, Prefix, Status};
 use crate::rpc::session::{Limits, Reply, Session, malformed, misplaced};
 use crate::security::Caller;
@@ -136,7 +136,8 @@ impl Pusher {
         let prefix = Prefix::decode(input).map_err(malformed)?;
         let header = Header::decode(prefix.kind, &input[Prefix::LEN..prefix.body_start()]);
         let push = Push::of(&header.map_err(malformed)?, prefix.body_len).and_then(Result::ok);
-        let place = |push: Push<'_>| Some(placement(&self.find_slots(&push).ok()?, &push));
+        let place =
+            |mut push: Push<'_>| Some(placement(&self.find_slots(&mut push, None).ok()?, &push));
         Ok(push.and_then(place).unwrap_or_default())
     }
 
@@ -149,7 +150,7 @@ impl Pusher {
     ) -> Result<(), Closed> {
         let parts = self.parts.clone();
         let is_welcome =
-            |(writer, _): &(Arc<Writer>, usize)| !parts.is_draining() && writer.takes_batches();
+            |(writer, _): &(Arc<Writer>, usize)| writer.takes_batches(parts.is_draining());
         placement.retain(is_welcome);
         let batches = placement.iter().map(|(writer, len)| (&**writer, *len));
         self.admission.plan(batches.clone(), len);
@@ -204,9 +205,8 @@ impl Pusher {
                 return Ok(None);
             }
             (None, Header::RpcRequest { id }) => {
-                let problem = "this port takes only pushes of reduce partitions: partition type \
-                               MAP is not supported, and neither is authentication at this point";
-                session.reply(Reply::failure(id, problem));
+                let reply = marks::answer(&self.parts, &self.caller, id, body);
+                session.reply(reply);
                 return Ok(None);
             }
             (None, _) => return Err(misplaced()),
@@ -241,8 +241,7 @@ impl Pusher {
         frame_len: usize,
         began: Instant,
     ) -> Result<Step, Outcome> {
-        push.check_all(body)?;
-        let slots = self.find_slots(push)?;
+        let slots = self.find_slots(push, Some(body))?;
         if !self.is_admitted {
             let batches = slots.sizes(push).map(|(writer, len)| (&**writer, len));
             self.admission.plan(batches, frame_len);
@@ -266,13 +265,17 @@ impl Pusher {
         Ok(self.forward(push, &slots, taken, frame, waiting, began))
     }
 
-    pub(super) fn find_slots(&mut self, push: &Push<'_>) -> Result<Slots, Outcome> {
+    pub(super) fn find_slots(
+        &mut self,
+        push: &mut Push<'_>,
+        body: Option<&[u8]>,
+    ) -> Result<Slots, Outcome> {
         let mode = push.envelope.mode;
         if mode == Mode::Primary && !self.takes_primaries {
             let problem = "the replicate port takes only replicas";
             return Err(Outcome::refused(mode, problem));
         }
-        let slots = Slots::find(&self.parts, &self.caller, push)?;
+        let slots = Slots::find(&self.parts, &self.caller, push, body)?;
         self.tenant = Some(slots.first().directory().tenant);
         let share = &slots.first().rules.producer.share;
         let disks = slots.volumes().map(|one| one.disk().number());

@@ -11,6 +11,7 @@ use crate::protocol::{Mode, Status};
 use crate::security::Caller;
 use crate::worker::error::RequestError;
 use crate::worker::parts::Parts;
+use crate::worker::shuffles::Shuffle;
 use crate::worker::storage::{Appended, Content, FileName, Replica, Volume, Writer};
 
 /// The batches of a push that have an open slot, by position. Those of one spool lie together,
@@ -28,7 +29,13 @@ pub struct Taken {
 }
 
 impl Slots {
-    pub fn find(parts: &Parts, caller: &Caller, push: &Push<'_>) -> Result<Self, Outcome> {
+    /// Checks the batches too, if their `body` has come.
+    pub fn find(
+        parts: &Parts,
+        caller: &Caller,
+        push: &mut Push<'_>,
+        body: Option<&[u8]>,
+    ) -> Result<Self, Outcome> {
         let mode = push.envelope.mode;
         let found = parts.shuffles.find(caller, push.shuffle_key);
         let shuffle = found.map_err(|error| match error {
@@ -37,6 +44,11 @@ impl Slots {
             }
             other => Outcome::refused(mode, other),
         })?;
+        push.is_of_map_partition = shuffle.owner.has_map_partitions;
+        if push.is_of_map_partition {
+            return Self::of_map_partition(&shuffle, push, body);
+        }
+        body.map_or(Ok(()), |body| push.check_all(body))?;
         let (files, mut open) = (shuffle.files.read(), Vec::with_capacity(push.batches.len()));
         for (position, batch) in push.batches.iter().enumerate() {
             let name = FileName::from_unique_id(batch.unique_id, mode == Mode::Replica);
@@ -64,6 +76,36 @@ impl Slots {
         // Only now, since each count would keep the next lookup's cache miss from overlapping.
         let held = open.into_iter().map(|(at, writer)| (at, writer.clone()));
         Ok(Self(held.collect()))
+    }
+
+    /// Flink takes any answer but a failure to mean that the batch is stored.
+    fn of_map_partition(
+        shuffle: &Shuffle,
+        push: &mut Push<'_>,
+        body: Option<&[u8]>,
+    ) -> Result<Self, Outcome> {
+        let mode = push.envelope.mode;
+        let name = FileName::from_unique_id(push.batches[0].unique_id, mode == Mode::Replica);
+        let writer = name.and_then(|name| shuffle.files.read().get(name)?.writer().cloned());
+        let closed =
+            || Outcome::Failed(Status::PartitionNotFound, "the slot is not open".to_owned());
+        let slots = Self(vec![(0, writer.ok_or_else(closed)?)]);
+        let checked = match push.envelope.is_merged {
+            true => Err(Outcome::refused(
+                mode,
+                "a map partition takes no merged pushes",
+            )),
+            false => body.map_or(Ok(()), |body| push.check_all(body)),
+        };
+        checked.inspect_err(|refusal| slots.note_refusal(refusal))?;
+        Ok(slots)
+    }
+
+    /// A reduce partition's batch is pushed again, but a map partition's leaves a gap.
+    pub fn note_refusal(&self, refusal: &Outcome) {
+        if let Outcome::Failed(_, cause) = refusal {
+            self.first().spoil(cause);
+        }
     }
 
     pub fn first(&self) -> &Writer {
@@ -111,6 +153,11 @@ impl Slots {
                     Some(Appended::SoftSplit) => taken.splits.insert(position, Status::SoftSplit),
                     Some(Appended::Failed(reason)) => {
                         return Err(Outcome::write_failed(push.envelope.mode, reason));
+                    }
+                    _ if push.is_of_map_partition => {
+                        let cause = "the file is closed or has too many batches, or its disk is full or has failed";
+                        writer.spoil(cause);
+                        return Err(Outcome::write_failed(push.envelope.mode, cause));
                     }
                     _ => taken.splits.insert(position, Status::HardSplit),
                 };

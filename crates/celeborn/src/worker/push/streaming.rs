@@ -53,7 +53,7 @@ impl Pusher {
             }
         };
         let mut unread = prefix.body_len;
-        let step = match self.find_slots(&push) {
+        let step = match self.find_slots(&mut push, None) {
             Ok(slots) => match self
                 .receive(session, &mut push, &slots, &mut unread)
                 .await?
@@ -62,7 +62,10 @@ impl Pusher {
                     self.conclude(session, &push, &slots, fragments, began)
                         .await?
                 }
-                Err(outcome) => Step::Answer(outcome),
+                Err(outcome) => {
+                    slots.note_refusal(&outcome);
+                    Step::Answer(outcome)
+                }
             },
             Err(outcome) => Step::Answer(outcome),
         };
@@ -119,7 +122,7 @@ impl Pusher {
             let len = most.min(*left);
             (self.admission).plan_fragment(writer, 2 * len + Link::PREPAY_MARGIN);
             let parts = self.parts.clone();
-            let is_welcome = || !parts.is_draining() && writer.takes_batches();
+            let is_welcome = || writer.takes_batches(parts.is_draining());
             if !(is_welcome() && self.pass(session, is_welcome).await?) {
                 return Ok(Ok(Vec::new()));
             }

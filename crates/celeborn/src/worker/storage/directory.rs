@@ -12,7 +12,7 @@ use croupier_base::metrics::Counter;
 use croupier_disk::{FileKey, Io, OpenFile, Task, Tenant};
 use croupier_storage::{Absent, Extent, Hold, Recall, Segments, Spool};
 
-use super::remote::Folder;
+use super::remote::{Folder, Wanted};
 use super::{CommitRecord, Output, Owner, Room, Volume};
 use crate::record;
 use crate::worker::context::Signal;
@@ -24,6 +24,8 @@ const LABEL_CHARS: usize = 120;
 const PREPARE_WITHIN: Duration = Duration::from_secs(1);
 /// A reply with more has the rest recalled when it gets there.
 const RECALLED_AT_ONCE: usize = 1024;
+/// The longest chain of notes that is followed through the store.
+const MOST_MISSES: usize = 16 << 10;
 
 /// Whoever reads or writes a file holds its directory. An expired one is deleted when the last of
 /// them lets go, so nothing is removed under a reader or appears behind the deletion.
@@ -147,13 +149,28 @@ impl Directory {
         error: io::Error,
         missed: &mut Vec<Extent>,
     ) -> io::Result<Hold> {
-        let Some(extent) = Absent::extent(&error).filter(|_| missed.len() < RECALLED_AT_ONCE)
-        else {
+        let Some(extent) = Absent::extent(&error).filter(|_| missed.len() < MOST_MISSES) else {
             return Err(error);
         };
         missed.push(extent);
-        let recall = self.clone().recall(&mut missed.iter().rev().copied());
+        let recall = self.clone().start_recall(missed.iter().copied(), true);
         recall.ok_or(error)?.await
+    }
+
+    fn start_recall(
+        self: Arc<Self>,
+        extents: impl Iterator<Item = Extent>,
+        needs_all: bool,
+    ) -> Option<Recall> {
+        let extents = self.folder.as_ref()?.absent(extents, self.volume.outages());
+        if extents.is_empty() {
+            return None;
+        }
+        Some(Box::pin(async move {
+            let folder = self.folder.as_ref().ok_or(ErrorKind::NotFound)?;
+            let wanted = Wanted { extents, needs_all };
+            folder.overflow.cache.recall(&self, folder, &wanted).await
+        }))
     }
 
     /// Makes the directory, to learn early that the disk refuses. A slow disk is not waited for,
@@ -305,17 +322,7 @@ impl Segments for Directory {
     }
 
     fn recall(self: Arc<Self>, extents: &mut dyn Iterator<Item = Extent>) -> Option<Recall> {
-        let absent = self
-            .folder
-            .as_ref()?
-            .absent(extents.take(RECALLED_AT_ONCE), self.volume.outages());
-        if absent.is_empty() {
-            return None;
-        }
-        Some(Box::pin(async move {
-            let folder = self.folder.as_ref().ok_or(ErrorKind::NotFound)?;
-            folder.overflow.cache.recall(&self, folder, &absent).await
-        }))
+        self.start_recall(extents.take(RECALLED_AT_ONCE), false)
     }
 }
 

@@ -10,6 +10,8 @@ use std::time::Duration;
 use croupier_base::budget::Pool;
 use croupier_storage::ExtentMap;
 
+use super::regions::BROADCAST;
+
 /// A hard disk reads, writes and reads back about this much in a microsecond.
 const SORTED_BYTES_PER_MICRO: u64 = 50;
 const LEAST_SORT_MICROS: u64 = 250_000;
@@ -35,11 +37,56 @@ pub struct Index {
     pub entries: Vec<Entry>,
     /// Where the original lies.
     pub extents: ExtentMap,
+    /// Only of a map partition.
+    pub stretches: Stretches,
     /// The disk's time that has gone into gathering with it.
     gather_micros: AtomicU64,
 }
 
+/// What the [`Index`] of a map partition has beside its entries, which stay in the file's order.
+#[derive(Default)]
+pub struct Stretches {
+    /// The first entry of each row in which subpartitions do not decrease, or of a broadcast region.
+    pub(super) starts: Vec<u32>,
+    /// Pairs of an entry and the hybrid shuffle's segment that it begins, in order.
+    segment_starts: Vec<u32>,
+}
+
+impl Stretches {
+    fn new(entries: &[Entry], segment_starts: Vec<u32>) -> Self {
+        let continues =
+            |last: &Entry, next: &Entry| match last.is_broadcast() || next.is_broadcast() {
+                true => last.map == next.map,
+                false => last.map <= next.map,
+            };
+        let mut end = 0;
+        let mut starts = Vec::from_iter(entries.chunk_by(continues).map(|stretch| {
+            end += stretch.len() as u32;
+            end - stretch.len() as u32
+        }));
+        starts.shrink_to_fit();
+        Self {
+            starts,
+            segment_starts,
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.starts.len()
+    }
+
+    pub(super) fn segment_begun_by(&self, entry: usize) -> Option<u32> {
+        let pairs = self.segment_starts.as_chunks().0;
+        let found = pairs.binary_search_by_key(&(entry as u32), |&[first, _]| first);
+        found.ok().map(|at| pairs[at][1])
+    }
+}
+
 impl Entry {
+    pub(super) fn is_broadcast(&self) -> bool {
+        self.map as u32 & BROADCAST != 0
+    }
+
     /// Its offset is set by [`Index::new`].
     pub(super) fn new(map: u32, len: u32) -> Self {
         let (map, offset) = (map as i32, 0);
@@ -58,17 +105,25 @@ impl Index {
         batches as usize * size_of::<Entry>() + extents as usize * ExtentMap::EXTENT_BYTES
     }
 
-    /// The `entries` are in file order.
-    pub(super) fn new(extents: ExtentMap, mut entries: Vec<Entry>) -> Self {
+    /// The `entries` are in file order. A map partition has `segment_starts`, and keeps that order.
+    pub(super) fn new(
+        extents: ExtentMap,
+        mut entries: Vec<Entry>,
+        segment_starts: Option<Vec<u32>>,
+    ) -> Self {
         let mut offset = 0;
         for entry in &mut entries {
             entry.offset = offset;
             offset += u64::from(entry.len);
         }
-        entries.sort_unstable_by_key(|entry| (entry.map, entry.offset));
+        let stretches = segment_starts.map(|starts| Stretches::new(&entries, starts));
+        if stretches.is_none() {
+            entries.sort_unstable_by_key(|entry| (entry.map, entry.offset));
+        }
         Self {
             entries,
             extents,
+            stretches: stretches.unwrap_or_default(),
             gather_micros: 0.into(),
         }
     }

@@ -60,6 +60,15 @@ impl Names {
         self.0.is_empty()
     }
 
+    /// Their [numbers](FileName::number).
+    pub fn numbers(&self) -> impl Iterator<Item = u64> {
+        self.0.iter()
+    }
+
+    pub fn has_number(&self, number: u64) -> bool {
+        self.0.contains(number)
+    }
+
     pub fn add_all(&mut self, others: &Self) {
         self.0 |= &others.0;
     }

@@ -93,6 +93,14 @@ impl Output {
         is_granted
     }
 
+    /// As [`promise`](Self::promise), and past those limits, for a batch that cannot go elsewhere.
+    pub(super) fn insist(&self, room: Room) -> bool {
+        self.promise(room)
+            || self
+                .space
+                .grow(room + self.room_for_segment(), Limit::FileSystem)
+    }
+
     /// Those that count its open slots.
     pub(super) fn gauges(&self) -> [&Counter; 2] {
         let of_worker = &self.context.metrics.open_slots;

@@ -18,6 +18,15 @@ pub struct Partition {
     pub extents: u32,
     pub range_chunk_size: u64,
     pub in_memory: Option<Arc<InMemory>>,
+    pub map: Option<MapShape>,
+}
+
+/// What a map partition's layout says, without its list.
+#[derive(Clone, Copy)]
+pub struct MapShape {
+    pub subpartitions: u32,
+    pub has_segments: bool,
+    segment_starts: usize,
 }
 
 impl Partition {
@@ -33,6 +42,11 @@ impl Partition {
             extents: layout.extents,
             range_chunk_size: layout.range_chunk_size,
             in_memory: commit.in_memory(name),
+            map: layout.map.as_ref().map(|map| MapShape {
+                subpartitions: map.subpartitions,
+                has_segments: map.has_segments,
+                segment_starts: map.segment_starts.len(),
+            }),
         })
     }
 
@@ -47,6 +61,13 @@ impl Partition {
     /// Its memory.
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + size_of_val(&self.chunk_ends[..]) + 48
+    }
+
+    /// The memory of its [`Index`].
+    pub fn index_bytes(&self) -> usize {
+        let of_map =
+            |map: MapShape| size_of::<u32>() * (self.batches as usize + map.segment_starts);
+        Index::bytes_for(self.batches, self.extents) + self.map.map_or(0, of_map)
     }
 
     pub fn is_verified(&self) -> io::Result<bool> {
@@ -109,24 +130,27 @@ impl Partition {
     }
 
     pub fn load_extents(&self, io: &Io<'_>) -> io::Result<ExtentMap> {
-        Ok(self.load_notes(io, 0)?.0)
+        Ok(self.load_notes(io, 0)?.extents)
     }
 
     pub fn load_index(&self, io: &Io<'_>) -> io::Result<Index> {
-        let (extents, entries) = match &self.commit.listed {
-            Some(page) => (
-                LoneFile::extents(self.size()),
-                format1::entries(io, self.directory(), page.find(self.name)?)?,
-            ),
-            None => self.load_notes(io, self.batches)?,
+        let Some(page) = &self.commit.listed else {
+            return self.load_notes(io, self.batches);
         };
-        Ok(Index::new(extents, entries))
+        let entries = format1::entries(io, self.directory(), page.find(self.name)?)?;
+        Ok(Index::new(LoneFile::extents(self.size()), entries, None))
     }
 
     /// Reads its page again, so that no load holds memory while it waits for more.
-    fn load_notes(&self, io: &Io<'_>, batches: u32) -> io::Result<(ExtentMap, Vec<Entry>)> {
+    fn load_notes(&self, io: &Io<'_>, batches: u32) -> io::Result<Index> {
         let page = (self.commit).read_page(io, self.commit.place_of(self.name)?)?;
-        let counts = (self.extents as usize, batches as usize);
-        Notes(&page.find(self.name)?.notes).load(io, &**self.directory(), counts, Entry::new)
+        let (layout, counts) = (
+            page.find(self.name)?,
+            (self.extents as usize, batches as usize),
+        );
+        let (extents, entries) =
+            Notes(&layout.notes).load(io, &**self.directory(), counts, Entry::new)?;
+        let segment_starts = layout.map.as_ref().map(|map| map.segment_starts.clone());
+        Ok(Index::new(extents, entries, segment_starts))
     }
 }

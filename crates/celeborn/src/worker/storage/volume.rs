@@ -20,6 +20,8 @@ use crate::worker::settings::StorageDir;
 const USUAL_RESERVE: u64 = 5 << 30;
 /// The last hundredth of a directory, up to this, is left to the small files that are open there.
 const MOST_HEADROOM: u64 = 256 << 20;
+/// With a store: two segments.
+const LEAST_ROOM: u64 = 32 << 20;
 /// For how many measurements a batch that did not fit keeps new slots away.
 const SHORTFALL_MEASUREMENTS: u32 = 20;
 
@@ -108,7 +110,7 @@ impl Volume {
         self.is_healthy.load(Relaxed)
     }
 
-    /// Failed, or hung for longer than clients wait, or full with a store that takes nothing. Until
+    /// Failed, or hung for longer than clients wait, or full though it has a store. Until
     /// then a stall only makes them wait.
     pub fn is_out_of_service(&self) -> bool {
         self.is_out_of_service.load(Relaxed)
@@ -158,6 +160,12 @@ impl Volume {
     /// What would be free without the worker's own files.
     pub(super) fn room(&self) -> u64 {
         (self.free().saturating_add(self.used.load(Relaxed))).min(self.setting.capacity)
+    }
+
+    /// Whether it would have no room to work in even if all of its files moved away.
+    pub(super) fn is_crowded_out(&self) -> bool {
+        self.room() < LEAST_ROOM.min(self.total_bytes() / 4)
+            || self.file_system.available(self.reserve()).inodes < 2
     }
 
     /// Its part of the usable and of the total bytes, so that the directories of one file system

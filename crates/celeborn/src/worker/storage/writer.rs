@@ -10,17 +10,27 @@ use croupier_storage::{Extent, Filling, Notes, Spool, Track};
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
+use super::regions::{Mark, Regions};
 use super::{CommitRecord, Directory, FileName, Index, Layout, Output, Room};
 use crate::protocol::WorkerId;
 use crate::worker::fairness::Producer;
 
 /// What an application asked for when it reserved a slot.
 pub struct Rules {
+    pub kind: Kind,
     pub split_threshold: u64,
     pub splits_softly: bool,
     pub notes_maps: bool,
     pub replica: Option<Replica>,
     pub producer: Arc<Producer>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// Any push can be split.
+    Reduce,
+    /// It is split only between regions, and only if its client has said that it `splits`.
+    Map { splits: bool, has_segments: bool },
 }
 
 impl Rules {
@@ -79,6 +89,8 @@ struct Survey {
     /// Of all chunks but the last.
     chunk_ends: Vec<u64>,
     maps: RoaringBitmap,
+    /// Of a map partition: where its task is, or why nothing of it will be committed.
+    regions: Option<Result<Regions, Arc<str>>>,
     lease: Lease,
 }
 
@@ -108,7 +120,7 @@ impl Writer {
         Arc::ptr_eq(&self.spool, &other.spool)
     }
 
-    /// Takes one batch, into a `filling` of its spool.
+    /// Takes one batch, into a `filling` of its spool. In a map partition, `map` is its subpartition.
     pub fn append(
         &self,
         filling: &mut Filling<'_, Output>,
@@ -128,30 +140,100 @@ impl Writer {
         if state.batches == 0 {
             room = room + self.room_for_commit();
         }
-        if !self.spool.tier().promise(room) {
+        if !self.promise(room) {
             return Appended::HardSplit;
         }
+        let number = state.batches;
+        let tag = self.with_regions(state, |regions| regions.tag(number, map));
+        let tag = match tag.unwrap_or(Ok(map as u32)) {
+            Ok(tag) => tag,
+            Err(cause) => return Appended::Failed(cause),
+        };
         let track = *(state.track).get_or_insert_with(|| filling.begin(self.name.partition));
         match batch {
-            Content::Bytes(bytes) => filling.add(track, map as u32, bytes),
-            Content::Written(extents) => filling.add_stored(track, map as u32, extents.to_vec()),
+            Content::Bytes(bytes) => filling.add(track, tag, bytes),
+            Content::Written(extents) => filling.add_stored(track, tag, extents.to_vec()),
         }
         self.note(state, map, len);
         verdict
     }
 
+    /// Takes what the task of a map partition says between its batches.
+    pub fn mark(&self, mark: Mark, is_draining: bool) -> Appended {
+        let Kind::Map { splits, .. } = self.rules.kind else {
+            return Appended::Failed(
+                "the shuffle has reduce partitions, and those have no regions".into(),
+            );
+        };
+        let state = &mut *self.state.lock();
+        let may_move = matches!(mark, Mark::Handshake { .. } | Mark::RegionStart { .. });
+        // Half of the batches that an index can have are left for the last region.
+        let is_due =
+            is_draining || self.must_leave(state, 2) || state.len > self.rules.split_threshold;
+        match self.judge(state) {
+            Appended::Failed(cause) => Appended::Failed(cause),
+            _ if may_move && (state.is_closed || (splits && is_due)) => Appended::HardSplit,
+            _ if state.is_closed => Appended::Failed("the file is closed".into()),
+            _ => match self.with_regions(state, |regions| regions.apply(mark)) {
+                Some(Err(cause)) => Appended::Failed(cause),
+                _ => Appended::Stored,
+            },
+        }
+    }
+
+    /// A map partition has missed a batch, so it can never be committed.
+    pub fn spoil(&self, cause: &str) {
+        let state = &mut *self.state.lock();
+        if !state.is_closed {
+            self.with_regions(state, |_| Err::<(), _>(cause));
+        }
+    }
+
+    /// `None` for a reduce partition. An error spoils the file.
+    fn with_regions<T, E: ToString>(
+        &self,
+        state: &mut State,
+        work: impl FnOnce(&mut Regions) -> Result<T, E>,
+    ) -> Option<Result<T, Arc<str>>> {
+        let Kind::Map { has_segments, .. } = self.rules.kind else {
+            return None;
+        };
+        let memory = &self.spool.tier().context.memory.slots;
+        let survey = state.survey.get_or_insert_with(|| Survey::new(memory));
+        let regions = (survey.regions).get_or_insert_with(|| Ok(Regions::new(has_segments)));
+        let outcome = match regions {
+            Ok(regions) => work(regions).map_err(|cause| cause.to_string().into()),
+            Err(cause) => Err(Arc::clone(cause)),
+        };
+        let outcome = match survey.pay() {
+            false if has_segments => {
+                Err("its segments need more memory than croupier.memory.limit allows".into())
+            }
+            _ => outcome,
+        };
+        Some(outcome.inspect_err(|cause| survey.regions = Some(Err(Arc::clone(cause)))))
+    }
+
+    fn promise(&self, room: Room) -> bool {
+        match self.rules.kind {
+            Kind::Reduce => self.spool.tier().promise(room),
+            Kind::Map { .. } => self.spool.tier().insist(room),
+        }
+    }
+
     /// Writes a part of a batch that it may get later. `None` if there is no room.
     pub async fn write_fragment(&self, bytes: Vec<u8>, lease: Lease) -> io::Result<Option<Extent>> {
         let room = Room::of_bytes((bytes.len() + Notes::EXTENT_BYTES) as u64);
-        if !self.spool.tier().promise(room) {
+        if !self.promise(room) {
             return Ok(None);
         }
         Ok(self.spool.write_apart(vec![bytes], lease).await?.pop())
     }
 
     /// Whether a batch would be stored now, if there is space for it.
-    pub fn takes_batches(&self) -> bool {
-        self.judge(&self.state.lock()).is_stored()
+    pub fn takes_batches(&self, is_draining: bool) -> bool {
+        !(is_draining && self.rules.kind == Kind::Reduce)
+            && self.judge(&self.state.lock()).is_stored()
     }
 
     /// Whether it has reached the size at which its primary is split.
@@ -165,17 +247,36 @@ impl Writer {
         file_system.room_for(CommitRecord::HEAD_BYTES) + Room::of_bytes(Layout::HEAD_BYTES)
     }
 
-    fn judge(&self, state: &State) -> Appended {
+    /// Whether it should go on elsewhere, or has the `part` of the batches that an index can have.
+    fn must_leave(&self, state: &State, part: usize) -> bool {
         let (context, volume) = (&self.spool.tier().context, &self.directory().volume);
-        let config = &context.config;
-        if let Some(failure) = state.track.and_then(|track| self.spool.failure(track)) {
+        // Large files leave first, so that the many small ones can end in the room that is left.
+        volume.is_out_of_service()
+            || (state.len > context.config.split_min && volume.usable_bytes() == 0)
+            || state.batches as usize >= self.most_batches() / part
+    }
+
+    fn most_batches(&self) -> usize {
+        Index::most_entries(self.spool.tier().context.memory.indexes.pool())
+    }
+
+    fn judge(&self, state: &State) -> Appended {
+        let config = &self.spool.tier().context.config;
+        let failure = state.track.and_then(|track| self.spool.failure(track));
+        if let Some(failure) = failure.or_else(|| state.spoilage().cloned()) {
             return Appended::Failed(failure);
         }
-        // Large files leave first, so that the many small ones can end in the room that is left.
-        let must_leave = volume.is_out_of_service()
-            || (state.len > config.split_min && volume.usable_bytes() == 0);
-        let most_batches = Index::most_entries(context.memory.indexes.pool());
-        if state.is_closed || must_leave || state.batches as usize >= most_batches {
+        if self.rules.kind != Kind::Reduce {
+            let is_over = state.is_closed
+                || self.directory().volume.is_out_of_service()
+                || state.batches as usize >= self.most_batches();
+            return if is_over {
+                Appended::HardSplit
+            } else {
+                Appended::Stored
+            };
+        }
+        if state.is_closed || self.must_leave(state, 1) {
             Appended::HardSplit
         } else if self.name.is_replica || state.len <= self.rules.split_threshold {
             Appended::Stored
@@ -219,8 +320,10 @@ impl Writer {
         track.map(|track| self.spool.end(track));
     }
 
+    /// Whether it has had no batches, and missed none.
     pub fn is_empty(&self) -> bool {
-        self.state.lock().batches == 0
+        let state = self.state.lock();
+        state.batches == 0 && state.spoilage().is_none()
     }
 
     /// The layout of a closed file whose spool is drained, and the first segment that it lies in.
@@ -229,8 +332,15 @@ impl Writer {
         let track = self.state.lock().track.take()?;
         let written = self.spool.end(track).ok()?;
         let state = &mut *self.state.lock();
-        let survey = state.survey.take().map(|it| (it.chunk_ends, it.maps));
-        let (mut chunk_ends, maps) = survey.unwrap_or_default();
+        let survey = state
+            .survey
+            .take()
+            .map(|it| (it.chunk_ends, it.maps, it.regions));
+        let (mut chunk_ends, maps, regions) = survey.unwrap_or_default();
+        let map = match regions {
+            Some(regions) => Some(regions.ok()?.finish()?),
+            None => None,
+        };
         chunk_ends.push(state.len);
         let mut layout = Layout {
             partition: self.name.partition,
@@ -241,6 +351,7 @@ impl Writer {
             range_chunk_size: self.spool.tier().context.config.range_chunk_size,
             notes: written.notes,
             extents: written.extents,
+            map,
             ..Layout::default()
         };
         if self.rules.notes_maps {
@@ -250,19 +361,35 @@ impl Writer {
     }
 }
 
+impl State {
+    fn spoilage(&self) -> Option<&Arc<str>> {
+        self.survey.as_ref()?.regions.as_ref()?.as_ref().err()
+    }
+}
+
 impl Survey {
     fn new(memory: &Account) -> Box<Self> {
         Box::new(Self {
             chunk_ends: Vec::new(),
             maps: RoaringBitmap::new(),
+            regions: None,
             lease: memory.empty_lease(),
         })
     }
 
-    /// In steps, as its lists grow.
-    fn pay(&mut self) {
-        let lists = size_of_val(&self.chunk_ends[..]) + self.maps.serialized_size();
-        (self.lease).settle(2 * size_of::<Self>() + lists.next_power_of_two());
+    /// In steps, as its lists grow. Says whether the budget had room for that.
+    fn pay(&mut self) -> bool {
+        let regions = self
+            .regions
+            .iter()
+            .flatten()
+            .map(Regions::bytes)
+            .sum::<usize>();
+        let lists = size_of_val(&self.chunk_ends[..]) + self.maps.serialized_size() + regions;
+        let bytes = 2 * size_of::<Self>() + lists.next_power_of_two();
+        let is_within = self.lease.try_grow_to(bytes);
+        self.lease.settle(bytes);
+        is_within
     }
 }
 
@@ -275,7 +402,7 @@ impl Appended {
 impl Drop for Writer {
     fn drop(&mut self) {
         let output = self.spool.tier();
-        if !self.is_empty() {
+        if self.state.lock().batches > 0 {
             output.space.release(self.room_for_commit());
         }
         (output.gauges().iter()).for_each(|open_slots| open_slots.sub(1));

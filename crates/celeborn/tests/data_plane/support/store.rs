@@ -58,6 +58,15 @@ impl Bucket {
         self.add(operation, "", Some(error), every)
     }
 
+    pub fn deny_reads(&self, text: &'static str) -> StoreFault {
+        self.add(
+            Operation::Read,
+            text,
+            Some(StoreError::Denied("AccessDenied".into())),
+            1,
+        )
+    }
+
     /// How many requests there have been for keys that contain the text.
     pub fn requests(&self, operation: Operation, text: &str) -> usize {
         let is_it = |(seen, key): &&(Operation, String)| *seen == operation && key.contains(text);

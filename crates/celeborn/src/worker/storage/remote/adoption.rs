@@ -14,6 +14,7 @@ use crate::worker::storage::{Commit, Directory, Volume};
 
 /// Folders, and records in each.
 const READ_AT_ONCE: usize = 8;
+const MOST_LONE_FAILURES: u32 = 3;
 /// The store is asked until it answers, or the worker stops.
 const PATIENCE: Patience<'static> = Patience::While(&|| true);
 
@@ -57,7 +58,7 @@ pub async fn survey(
         .await?
         .folders;
     names.retain(|name| name != HOLDERS);
-    let read = |name| read_folder(remote, format!("{}/{name}", registration.key));
+    let read = |name| read_folder(remote, registration, format!("{}/{name}", registration.key));
     let (mut reading, mut all) = (
         stream::iter(names).map(read).buffered(READ_AT_ONCE),
         Vec::new(),
@@ -69,10 +70,13 @@ pub async fn survey(
     Ok(all)
 }
 
-async fn read_folder(remote: &Remote, key: String) -> Result<Option<Found>, StoreError> {
+async fn read_folder(
+    remote: &Remote,
+    registration: &Registration,
+    key: String,
+) -> Result<Option<Found>, StoreError> {
     let listing = remote.store.list(&key, PATIENCE).await?;
-    let owner = match folders::read_record(&remote.store, &format!("{key}/{OWNER}"), PATIENCE).await
-    {
+    let owner = match read_record(remote, registration, &format!("{key}/{OWNER}")).await {
         Err(StoreError::Missing(_)) => {
             // Nobody waits for this, and the master comes by too.
             let _ = folders::clear(&remote.store, &key, listing, Patience::While(&|| false)).await;
@@ -87,7 +91,7 @@ async fn read_folder(remote: &Remote, key: String) -> Result<Option<Found>, Stor
         numbered.extend(record::number_of(name).map(|number| (number, format!("{key}/{name}"))));
     }
     let read = |key: String| async move {
-        unless_unreadable(folders::read_record(&remote.store, &key, PATIENCE).await)
+        unless_unreadable(read_record(remote, registration, &key).await)
     };
     let records = stream::iter(numbered.into_values().rev()).map(read);
     let records: Vec<_> = records.buffered(READ_AT_ONCE).collect().await;
@@ -101,6 +105,30 @@ async fn read_folder(remote: &Remote, key: String) -> Result<Option<Found>, Stor
         segments,
         records,
     }))
+}
+
+/// Waits out a store that fails, but not a single object that does.
+async fn read_record(
+    remote: &Remote,
+    registration: &Registration,
+    key: &str,
+) -> Result<CommitRecord, StoreError> {
+    let mut lone_failures = 0;
+    loop {
+        let read =
+            folders::read_record(&remote.store, key, Patience::For(remote.patience / 12)).await;
+        if !matches!(read, Err(StoreError::Denied(_) | StoreError::Failed(_))) {
+            return read;
+        }
+        lone_failures = if registration.can_read(remote).await {
+            lone_failures + 1
+        } else {
+            0
+        };
+        if lone_failures == MOST_LONE_FAILURES {
+            return read;
+        }
+    }
 }
 
 /// Its files are then unknown, so their reads fail.

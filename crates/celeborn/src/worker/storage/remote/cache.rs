@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use bytes::Bytes;
 use croupier_base::budget::ArrivalQueue;
 use croupier_base::host::HashMap;
 use croupier_base::metrics::{Counted, Counter};
@@ -55,6 +56,8 @@ struct SpanFile {
     directory: Weak<Directory>,
     segment: u32,
     range: Range<u32>,
+    /// The segment is known to reach its end.
+    is_exact: bool,
     number: u64,
     /// Of its volume, before it was written.
     outages: u64,
@@ -69,6 +72,13 @@ struct InUse {
     spans: Vec<Arc<SpanFile>>,
     user: Option<Counted>,
     released: Arc<Notify>,
+}
+
+/// What a reader lacks.
+pub struct Wanted {
+    pub extents: Vec<Extent>,
+    /// Otherwise it can go on with the first of them.
+    pub needs_all: bool,
 }
 
 /// One look at the table for one reader.
@@ -136,8 +146,12 @@ impl Cache {
             return Err(Absent(extent).into());
         };
         if extent.offset >= end {
-            let (segment, needed) = (extent.segment, extent.offset + extent.len);
-            let problem = format!("segment-{segment} has {end} of its {needed} bytes in the store");
+            let key = directory
+                .folder
+                .as_ref()
+                .map(|folder| folder.key_of(extent.segment));
+            let (key, needed) = (key.unwrap_or_default(), extent.offset + extent.len);
+            let problem = format!("{key} has {end} of its {needed} bytes in the store");
             return Err(io::Error::new(ErrorKind::InvalidData, problem));
         }
         let (start, len) = (span.range.start, u64::from(end - span.range.start));
@@ -164,11 +178,14 @@ impl Cache {
         &self,
         directory: &Arc<Directory>,
         folder: &Folder,
-        extents: &[Extent],
+        wanted: &Wanted,
     ) -> io::Result<Hold> {
-        let in_use = match self.plan(directory, folder, extents, self.waiting.get() == 0) {
+        let in_use = match self.plan(directory, folder, wanted, self.waiting.get() == 0) {
             Some(in_use) => in_use,
-            None => self.plan_in_turn(directory, folder, extents).await?,
+            None => tokio::select! {
+                in_use = self.plan_in_turn(directory, folder, wanted) => in_use?,
+                cause = folder.remote().refusal_of_reads() => return Err(cause.into()),
+            },
         };
         for span in &in_use.spans {
             let failure = |error: &Arc<io::Error>| io::Error::new(error.kind(), error.clone());
@@ -181,13 +198,13 @@ impl Cache {
         &self,
         directory: &Arc<Directory>,
         folder: &Folder,
-        extents: &[Extent],
+        wanted: &Wanted,
     ) -> io::Result<InUse> {
         let _waiting = Counted::new(&self.waiting);
         let _first = self.queue.lock().await;
         loop {
             let released = self.released.notified();
-            if let Some(in_use) = self.plan(directory, folder, extents, true) {
+            if let Some(in_use) = self.plan(directory, folder, wanted, true) {
                 return Ok(in_use);
             }
             let full = |_| io::Error::other("all of the cache waits for the store or for its disk");
@@ -196,50 +213,63 @@ impl Cache {
     }
 
     /// Takes the spans of as many extents as fit, and starts to load those that are new. `None` if
-    /// not even the first fits.
+    /// too few fit.
     fn plan(
         &self,
         directory: &Arc<Directory>,
         folder: &Folder,
-        extents: &[Extent],
+        wanted: &Wanted,
         may_add: bool,
     ) -> Option<InUse> {
-        let capacity = directory.volume.room() / 2;
+        let (capacity, extents) = (directory.volume.room() / 2, &wanted.extents);
         let of_memory = self.memory.account().pool().largest_lease() as u64 / 2;
         let longest = in_blocks(WIDEST_WINDOW.min(of_memory).min(capacity / 4));
         let mut table = self.table.lock();
         let window = in_blocks(capacity / SPANS_PER_RUN / table.runs_being_read(directory, folder));
+        let window = window.min(longest);
+        // A reply that begins with all its bytes here need not stop half sent.
+        let bytes: u64 = extents
+            .iter()
+            .map(|extent| u64::from(extent.len + window))
+            .sum();
+        let needed = if wanted.needs_all || bytes <= capacity / 2 {
+            extents.len()
+        } else {
+            1
+        };
         let mut plan = Plan {
             directory,
             folder,
             table: &mut table,
-            // However small the cache is, a reader that is alone gets its first extent.
+            // However small the cache is, a reader that is alone gets what it needs.
             capacity: if self.users.get() == 0 {
                 u64::MAX
             } else {
                 capacity
             },
-            window: window.min(longest),
+            window,
             longest,
             may_add,
             new: Vec::new(),
             evicted: Vec::new(),
         };
-        plan.table.spans.make_room(0, capacity, &mut plan.evicted);
         let (mut spans, mut taken) = (Vec::new(), 0);
         while extents
             .get(taken)
             .is_some_and(|&extent| plan.take(extent, &mut spans))
         {
-            (taken, plan.capacity) = (taken + 1, capacity);
+            taken += 1;
+            if taken == needed {
+                plan.capacity = capacity;
+            }
         }
-        let Plan { new, evicted, .. } = plan;
-        let in_use = (taken > 0).then(|| self.use_spans(spans));
-        let loads: Vec<_> = new
-            .into_iter()
-            .map(|span| self.use_spans(vec![span]))
-            .collect();
-        drop((table, evicted));
+        let Plan {
+            new, mut evicted, ..
+        } = plan;
+        table.spans.make_room(0, capacity, &mut evicted);
+        let in_use = (taken >= needed).then(|| self.use_spans(std::mem::take(&mut spans)));
+        let loads = Vec::from_iter(new.into_iter().map(|span| self.use_spans(vec![span])));
+        drop((table, evicted, spans));
         for load in loads {
             let (directory, overflow) = (directory.clone(), folder.overflow.clone());
             (directory.volume.background.clone())
@@ -342,6 +372,7 @@ impl Plan<'_> {
             directory: Arc::downgrade(self.directory),
             segment,
             range: range.clone(),
+            is_exact: len.is_some_and(|len| len >= range.end),
             number: self.table.next_number,
             outages: self.directory.volume.outages(),
             occupied: OnceLock::new(),
@@ -390,7 +421,11 @@ impl SpanFile {
             .reserve((range.end - range.start) as usize)
             .await;
         let patience = Patience::For(deadline.saturating_duration_since(Instant::now()));
-        let unseal = |sealed| object::unseal(&key, self.range.start, &sealed);
+        let asked = range.end - range.start;
+        let unseal = |sealed: Bytes| match sealed.len() as u64 {
+            len if self.is_exact && len < asked => Err(format!("{len} of {asked} bytes have come")),
+            _ => object::unseal(&key, self.range.start, &sealed),
+        };
         let blocks = remote
             .store
             .get(&key, Some(range), patience, unseal)

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
+use croupier_base::planted::Bug;
 use croupier_disk::Io;
 use croupier_storage::Extent;
 use croupier_storage::remote::Patience;
@@ -101,7 +102,16 @@ impl Folder {
 
     /// Takes in what a listing of it says.
     pub fn note_listed(&self, segments: &BTreeMap<u32, u32>) {
-        self.places.lock().in_store.extend(segments);
+        let mut places = self.places.lock();
+        places.in_store.extend(segments);
+        // A power cut may have brought their files back, but not whole.
+        let found = places
+            .on_disk
+            .iter_mut()
+            .filter(|(_, local)| local.fingerprint.is_none());
+        for (_, local) in found.filter(|(segment, _)| segments.contains_key(segment)) {
+            local.is_gone |= local.upload.set(()).is_ok();
+        }
     }
 
     /// Takes in a segment that was found on the disk at the start.
@@ -249,6 +259,12 @@ impl Folder {
             !directory.expired.is_raised()
         });
         let (store, patience) = (&self.remote().store, Patience::While(&is_wanted));
+        if Bug::EarlyUpload.is_planted() {
+            let (store, content) = (store.clone(), record.to_bytes().into());
+            let upload = async move { store.put(&key, content, Patience::For(DELETE_FOR)).await };
+            directory.volume.background.spawn(upload);
+            return Ok(());
+        }
         store.put(&key, record.to_bytes().into(), patience).await?;
         self.confirm_name(patience).await
     }

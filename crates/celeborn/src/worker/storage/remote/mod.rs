@@ -13,11 +13,12 @@ use std::time::Duration;
 
 use croupier_base::budget::{ArrivalQueue, Pool};
 use croupier_base::metrics::Counter;
-use croupier_storage::remote::{Operation, RemoteStore};
+use croupier_storage::remote::{Operation, RemoteStore, StoreError};
 use tokio::sync::watch;
+use tokio::time::sleep;
 
 pub use adoption::{Found, survey};
-pub use cache::{Cache, SPAN_PREFIX};
+pub use cache::{Cache, SPAN_PREFIX, Wanted};
 pub use folder::Folder;
 pub use registration::Registration;
 pub use spill::{Purpose, Spill, keep_room};
@@ -39,8 +40,8 @@ pub struct Remote {
 
 #[derive(Default)]
 struct Standing {
-    /// Where new shuffles go.
-    latest: Option<Arc<Registration>>,
+    /// One for each cluster that it has been in. New shuffles go to the last.
+    all: Vec<Arc<Registration>>,
     /// Registrations whose earlier folders are not known yet.
     unsurveyed: usize,
 }
@@ -76,18 +77,16 @@ impl Remote {
         })
     }
 
-    /// Makes `key` the place for new shuffles. `None` if it is that already.
+    /// Makes `key` the place for new shuffles. Returns its registration if that is new.
     pub fn register(&self, key: String) -> Option<Arc<Registration>> {
-        let new = Arc::new(Registration::new(key));
-        let is_new = self.standing.send_if_modified(|standing| {
-            let is_new = (standing.latest.as_ref()).is_none_or(|old| old.key != new.key);
-            if is_new {
-                standing.latest = Some(new.clone());
-                standing.unsurveyed += 1;
-            }
-            is_new
+        let mut new = None;
+        self.standing.send_modify(|standing| {
+            let known = standing.all.extract_if(.., |one| one.key == key).next();
+            new = known.is_none().then(|| Arc::new(Registration::new(key)));
+            standing.unsurveyed += usize::from(new.is_some());
+            standing.all.extend(known.or(new.clone()));
         });
-        is_new.then_some(new)
+        new
     }
 
     /// What earlier processes left under one registration is in the table of shuffles now.
@@ -97,7 +96,7 @@ impl Remote {
     }
 
     pub fn registration(&self) -> Option<Arc<Registration>> {
-        self.standing.borrow().latest.clone()
+        self.standing.borrow().all.last().cloned()
     }
 
     /// Whether the store may have committed files that the worker does not know yet.
@@ -109,7 +108,7 @@ impl Remote {
     pub async fn ready(&self) {
         let is_ready = |standing: &Standing| match self.is_durable {
             true => standing.is_surveyed(),
-            false => standing.latest.is_some(),
+            false => !standing.all.is_empty(),
         };
         let _ = self.standing.subscribe().wait_for(is_ready).await;
     }
@@ -117,6 +116,17 @@ impl Remote {
     /// Whether a later process has this worker's name.
     pub fn is_superseded(&self) -> bool {
         self.is_superseded.load(Relaxed)
+    }
+
+    /// Resolves once the caller has waited as long as clients do, and the store fails every read.
+    async fn refusal_of_reads(&self) -> StoreError {
+        loop {
+            sleep(self.patience).await;
+            let trouble = self.store.trouble(Operation::Read);
+            if let Some(trouble) = trouble.filter(|one| one.since.elapsed() >= self.patience / 2) {
+                return trouble.cause;
+            }
+        }
     }
 
     /// Whether every write has failed for so long that pushes must go elsewhere, before their
@@ -129,6 +139,6 @@ impl Remote {
 
 impl Standing {
     fn is_surveyed(&self) -> bool {
-        self.latest.is_some() && self.unsurveyed == 0
+        !self.all.is_empty() && self.unsurveyed == 0
     }
 }

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use croupier_base::host::epoch_millis;
+use croupier_base::planted::Bug;
 use croupier_storage::remote::{Patience, StoreError};
 
 use super::Remote;
@@ -66,10 +67,23 @@ impl Registration {
                 self.key
             );
         }
-        match remote.is_superseded() {
+        match remote.is_superseded() && !Bug::NoFence.is_planted() {
             true => Err(io::Error::other("another process has this worker's name")),
             false => Ok(()),
         }
+    }
+
+    /// Whether the store gives back its holder, if it has one.
+    pub(super) async fn can_read(&self, remote: &Remote) -> bool {
+        let Some(&own) = self.holder.get() else {
+            return true;
+        };
+        let key = format!("{}/{}", self.folder(), name_of(own));
+        let read = remote
+            .store
+            .get(&key, None, Patience::While(&|| false), Ok)
+            .await;
+        matches!(read, Ok(_) | Err(StoreError::Missing(_)))
     }
 
     async fn holders(

@@ -37,7 +37,7 @@ const PAUSE: Duration = Duration::from_secs(5);
 /// What room is wanted for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// It leaves half of the headroom, so that readers never wait behind pushes.
+    /// It leaves half of the headroom, so that readers have room however long pushes wait.
     Write,
     Cache,
 }
@@ -54,7 +54,7 @@ pub struct Spill {
     has_changed: Notify,
     moves: Counter,
     moving_bytes: Counter,
-    /// The disk is short and the store takes nothing.
+    /// The disk is short and the store takes nothing, or others have filled its file system.
     is_blocked: AtomicBool,
     /// Nothing can move, so the next who waits may go past the limits.
     has_exception: AtomicBool,
@@ -308,6 +308,11 @@ pub async fn keep_room(volume: Arc<Volume>, overflow: Arc<Overflow>) {
         };
         let mut lacking = goal.saturating_sub(free + spill.moving_bytes.get());
         lacking = lacking.saturating_sub(cache.shed(lacking, STALE_AFTER));
+        if spill.waiting[Purpose::Cache as usize].get() > 0 {
+            // Uploads may take long, so readers make their own room.
+            let idle = if is_still { Duration::ZERO } else { OPEN_FOR };
+            cache.shed(spill.wanted.load(Relaxed), idle);
+        }
         if picked_at.elapsed() >= LOOK_EVERY {
             coldest.clear();
         }
@@ -334,7 +339,8 @@ pub async fn keep_room(volume: Arc<Volume>, overflow: Arc<Overflow>) {
         let is_stuck = is_still && has_waiters() && spill.moves.get() == 0;
         let is_exhausted = is_stuck && cache.shed(lacking, Duration::ZERO) == 0;
         spill.has_exception.store(is_exhausted, Relaxed);
-        let is_blocked = (free < headroom || has_waiters()) && remote.refuses_writes();
+        let is_short = free < headroom || has_waiters();
+        let is_blocked = volume.is_crowded_out() || (is_short && remote.refuses_writes());
         spill.is_blocked.store(is_blocked, Relaxed);
         spill.has_changed.notify_waiters();
     }
