@@ -10,13 +10,13 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tracing::warn;
 
-use crate::effective;
 use crate::health::Health;
 use crate::logging::{self, Log};
 use crate::metrics::{REPORT_INTERVAL, celeborn, process};
 use crate::rest::{Access, MASTER_KEYS, WORKER_KEYS};
 use crate::role::Role;
 use crate::usage::{self, History};
+use crate::{effective, remote_store};
 
 pub struct Daemon {
     pub role: Box<dyn Role>,
@@ -108,7 +108,11 @@ impl Daemon {
     /// The same as Celeborn's series, unless the role is none of Celeborn's.
     pub fn celeborn_series(&self, instance: &str) -> Option<String> {
         let mut sources = self.role.celeborn_metrics();
-        sources.first_mut()?.metrics.extend(self.own_metrics());
+        let own = &mut sources.first_mut()?.metrics;
+        own.extend(self.own_metrics());
+        if let Some(store) = self.role.member().and(self.role.remote_store()) {
+            own.extend(remote_store::celeborn_series(store));
+        }
         Some(celeborn::encode(&sources, instance, &self.extra_labels))
     }
 

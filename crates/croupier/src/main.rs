@@ -19,6 +19,7 @@ mod metrics;
 #[cfg(test)]
 mod reference;
 mod remote;
+mod remote_store;
 mod rest;
 mod role;
 mod runner;

@@ -1,12 +1,14 @@
 //! What the daemon serves, as the control plane and the HTTP port see it.
 
 use std::pin::Pin;
+use std::sync::Arc;
 
 use croupier_base::activity::Activity;
 use croupier_base::metrics::Metric;
 use croupier_celeborn::master::Master;
 use croupier_celeborn::member::Member;
 use croupier_ess::{DiskStatus, Error, Handler};
+use croupier_storage::remote::RemoteStore;
 
 use crate::control::protocol::drain_request::Action;
 use crate::control::protocol::{Application, DrainResponse, Shuffle};
@@ -58,6 +60,11 @@ pub trait Role: Send + Sync {
 
     /// Those that have slots or files on this node, in any order. `None` unless it is a worker.
     fn shuffles(&self) -> Option<Vec<Shuffle>> {
+        None
+    }
+
+    /// The store behind the workers' disks.
+    fn remote_store(&self) -> Option<&Arc<RemoteStore>> {
         None
     }
 

@@ -18,6 +18,7 @@ use tracing::{info, warn};
 use crate::daemon::{Daemon, Source};
 use crate::listeners::{ListenError, Listeners};
 use crate::logging::{self, Log};
+use crate::remote_store::probe::Probe;
 use crate::upgrade::UpgradeError;
 use crate::{config, control, http, metrics, status};
 
@@ -131,6 +132,9 @@ impl Runner {
         self.spawn(metrics::keep_sampling(daemon.clone()));
         self.spawn(metrics::keep_reporting(daemon.clone()));
         self.spawn(status::keep_history(daemon.clone()));
+        if let Some(store) = daemon.role.remote_store() {
+            self.spawn(Probe::new(store.clone()).keep_running());
+        }
         self.spawn(reload_on(signal(SignalKind::hangup())?, daemon));
         Ok(())
     }
@@ -184,6 +188,9 @@ impl Runner {
                 copy.directory.display(),
                 copy.condition
             );
+        }
+        if let Some(store) = self.daemon.role.remote_store() {
+            info!("the remote store is {}", store.location());
         }
         for remark in self.daemon.remarks() {
             warn!("{}", remark.finding);

@@ -74,6 +74,7 @@ const ALIASES: &[(&str, &[&str])] = &[
     ("celeborn.master.heartbeat.worker.timeout", &["celeborn.worker.heartbeat.timeout"]),
     ("celeborn.master.http.host", &["celeborn.metrics.master.prometheus.host", "celeborn.master.metrics.prometheus.host"]),
     ("celeborn.master.http.port", &["celeborn.metrics.master.prometheus.port", "celeborn.master.metrics.prometheus.port"]),
+    ("celeborn.storage.availableTypes", &["celeborn.storage.activeTypes"]),
     ("celeborn.worker.commitFiles.timeout", &["celeborn.worker.shuffle.commit.timeout"]),
     ("celeborn.worker.congestionControl.diskBuffer.high.watermark", &["celeborn.worker.congestionControl.high.watermark"]),
     ("celeborn.worker.congestionControl.diskBuffer.low.watermark", &["celeborn.worker.congestionControl.low.watermark"]),
@@ -144,8 +145,20 @@ const RULES: &[Rule] = &[
         effect: Effect::Always("true", "files are always split at the size that the client asks for"),
     },
     Rule {
-        keys: &["*hdfs*", "*.s3.*", "*.oss.*", "master.dfs.*", "storage.availableTypes", "storage.activeTypes", "worker.storage.storagePolicy.*"],
-        effect: Effect::None("files are stored on local disks"),
+        keys: &["*.oss.*"],
+        effect: Effect::None("OSS is reached through its S3 API; see croupier.store.url"),
+    },
+    Rule {
+        keys: &["master.dfs.*", "master.hdfs.*"],
+        effect: Effect::None("the leader clears up the remote store; see croupier.store.sweepInterval"),
+    },
+    Rule {
+        keys: &["hadoop.fs.*", "hadoop.dfs.*", "hadoop.hadoop.*"],
+        effect: Effect::None("there is no remote store that reads it"),
+    },
+    Rule {
+        keys: &["*hdfs*", "*.s3.*", "worker.storage.storagePolicy.*"],
+        effect: Effect::None("files are written to the disks, and whole segments move to the remote store"),
     },
     Rule {
         keys: &["dynamicConfig.*"],

@@ -75,8 +75,18 @@ impl Server {
 
     /// Replaces the references in the keys that Croupier reads. Others' keys may be anything.
     pub fn expand(&self, settings: &mut Settings, known: &Known) -> Result<(), SettingError> {
-        let (written, properties) = (settings.clone(), self.java_properties()?);
         let is_read = |key: &str| known.has(key) || self.aliases.iter().any(|(own, _)| *own == key);
+        self.expand_only(settings, known, is_read)
+    }
+
+    /// The same, in the keys that `is_read` chooses.
+    pub fn expand_only(
+        &self,
+        settings: &mut Settings,
+        known: &Known,
+        is_read: impl Fn(&str) -> bool,
+    ) -> Result<(), SettingError> {
+        let (written, properties) = (settings.clone(), self.java_properties()?);
         let has_reference = |(key, text): &(&str, &str)| text.contains("${") && is_read(key);
         for (key, text) in written.iter().filter(has_reference) {
             if self.literal_keys.contains(&key) {

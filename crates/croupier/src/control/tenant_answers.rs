@@ -37,6 +37,8 @@ impl From<pb::Quota> for Quota {
             files: quota.files,
             max_bytes: quota.max_bytes,
             max_files: quota.max_files,
+            store_bytes: quota.store_bytes,
+            max_store_bytes: quota.max_store_bytes,
         }
     }
 }

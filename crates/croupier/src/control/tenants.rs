@@ -246,9 +246,12 @@ fn quotas_text(quotas: &[Quota]) -> String {
         let limits = [
             (one.stored_bytes, one.max_bytes),
             (one.files, one.max_files),
+            (one.store_bytes, one.max_store_bytes),
         ];
         let is_reached = (limits.iter()).any(|&(used, limit)| limit.is_some_and(|max| used >= max));
         let none = || "none".to_owned();
+        let remote = (one.max_store_bytes)
+            .map(|max| format!(", with {} of {} remotely", size(one.store_bytes), size(max)));
         [
             or_all(&one.tenant),
             or_all(&one.user),
@@ -256,7 +259,7 @@ fn quotas_text(quotas: &[Quota]) -> String {
             one.max_bytes.map_or_else(none, size),
             one.files.to_string(),
             one.max_files.map_or_else(none, |count| count.to_string()),
-            if is_reached { "reached" } else { "ok" }.to_owned(),
+            if is_reached { "reached" } else { "ok" }.to_owned() + &remote.unwrap_or_default(),
         ]
     };
     let titles = [

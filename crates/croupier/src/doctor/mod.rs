@@ -5,6 +5,7 @@ mod finding;
 mod host;
 mod plan;
 mod ports;
+mod store;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -89,6 +90,7 @@ fn examine(plan: &Plan) -> Vec<Finding> {
     }));
     findings.extend(ports::check(plan, running.as_ref()));
     findings.extend(directories::check(plan));
+    findings.extend(plan.remote_store.iter().flat_map(store::check));
     findings.extend(host::check(plan));
     findings
 }

@@ -12,12 +12,13 @@ use croupier_celeborn::security::{Security, wants_internal_ports};
 use croupier_celeborn::worker::DataPlane;
 use croupier_ess::Handler;
 use croupier_state::Store;
+use croupier_storage::remote::RemoteStore;
 
 use super::finding::Finding;
 use crate::listeners::Endpoint;
 use crate::remote::{self, ports};
 use crate::yarn::resource_manager::Watcher;
-use crate::{config, logging, metrics, runner, serve};
+use crate::{config, logging, metrics, remote_store, runner, serve};
 
 /// Returns the warning that the role gives about its security.
 type Rehearsal = fn(&Settings, Arc<Store>) -> Result<Option<String>, Box<dyn Error>>;
@@ -30,6 +31,7 @@ pub struct Plan {
     pub local_dirs: Vec<PathBuf>,
     /// Where the daemon itself keeps shuffle data.
     pub storage_dirs: Vec<PathBuf>,
+    pub remote_store: Option<Arc<RemoteStore>>,
     pub memory_budget: Option<u64>,
     rehearsal: Rehearsal,
 }
@@ -55,6 +57,7 @@ impl Plan {
         let (storage_dirs, memory_budget) = DataPlane::needs(&plan.settings, &default_dir)?;
         Ok(Self {
             storage_dirs,
+            remote_store: remote_store::open(&plan.settings)?,
             memory_budget: Some(memory_budget),
             ..plan
         })
@@ -64,7 +67,10 @@ impl Plan {
         let mut endpoints = ports::of_master(wants_internal_ports(&settings)?);
         endpoints.extend([&ports::MASTER_HTTP, &ports::CONTROL]);
         endpoints.extend((!peers::listed(&settings)?.is_empty()).then_some(&ports::RAFT));
-        Self::new(settings, endpoints, rehearse_master)
+        Ok(Self {
+            remote_store: remote_store::open(&settings)?,
+            ..Self::new(settings, endpoints, rehearse_master)?
+        })
     }
 
     fn new(
@@ -81,6 +87,7 @@ impl Plan {
             endpoints,
             local_dirs: Vec::new(),
             storage_dirs: Vec::new(),
+            remote_store: None,
             memory_budget: None,
             rehearsal,
         })

@@ -58,6 +58,8 @@ impl Health {
     pub fn of(daemon: &Daemon) -> Self {
         let (disks, copies) = (daemon.role.disks(), daemon.store.copies());
         let mut problems = daemon.role.problems();
+        let remote = daemon.role.remote_store();
+        problems.extend(remote.and_then(|store| problems::of_remote_store(store)));
         problems.extend(problems::of_disks(&disks));
         problems.extend(problems::of_state(&copies, daemon.store.unwritten()));
         problems.sort_by_key(|problem| Reverse(problem.status));

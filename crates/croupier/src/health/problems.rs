@@ -1,15 +1,20 @@
 //! What can be wrong with a daemon, each with a word for programs and a sentence for people.
 
+use std::time::Duration;
+
 use croupier_celeborn::master::{Master, Standing};
 use croupier_celeborn::member::Member;
 use croupier_celeborn::protocol::pb::Census;
 use croupier_ess::{DiskHealth, DiskStatus};
 use croupier_state::{Condition, CopyStatus};
+use croupier_storage::remote::{Operation, RemoteStore};
 use serde::Serialize;
 
 use super::Status;
 
 pub(super) const DISKS_FULL: &str = "disks_full";
+/// A store that throttles fails single requests all the time.
+const STORE_FAILING_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Serialize)]
 pub struct Problem {
@@ -101,10 +106,27 @@ pub fn of_state(copies: &[CopyStatus], unwritten: u64) -> Vec<Problem> {
     problems
 }
 
+pub fn of_remote_store(store: &RemoteStore) -> Option<Problem> {
+    let failing = Operation::ALL.into_iter().filter_map(|operation| {
+        let trouble = store.trouble(operation)?;
+        (trouble.since.elapsed() >= STORE_FAILING_AFTER).then(|| (operation.name(), trouble.cause))
+    });
+    let (verbs, causes): (Vec<_>, Vec<_>) = failing.unzip();
+    let (verbs, location, cause) = (verbs.join(", "), store.location(), causes.first()?);
+    let reason = format!("Requests to {location} fail ({verbs}): {cause}.");
+    Some(Problem::new("store_failing", reason))
+}
+
 pub fn of_worker(member: &Member) -> Vec<Problem> {
-    let absence = member
-        .absence()
-        .map(|absence| Problem::new("no_master", sentence(absence)));
+    let state = match member.data().is_superseded() {
+        true => "superseded",
+        false => "no_master",
+    };
+    let absence = (member.absence()).map(|absence| Problem::new(state, sentence(absence)));
+    let waiting = member.data().is_waiting_for_store().then(|| {
+        let reason = "It has yet to find its files in the remote store, so requests wait.";
+        Problem::new("waiting_for_store", reason)
+    });
     let standing = match member.standing() {
         Standing::Available => None,
         Standing::Stopping => Some(("stopping", "It is stopping, and takes no new data.")),
@@ -118,7 +140,7 @@ pub fn of_worker(member: &Member) -> Vec<Problem> {
         )),
     };
     let standing = standing.map(|(state, reason)| Problem::new(state, reason));
-    absence.into_iter().chain(standing).collect()
+    [absence, waiting, standing].into_iter().flatten().collect()
 }
 
 pub fn of_master(master: &Master) -> Vec<Problem> {

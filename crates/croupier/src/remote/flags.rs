@@ -7,12 +7,14 @@ use croupier_base::settings::{SettingError, Settings};
 use croupier_celeborn::master::peers;
 use croupier_celeborn::member::{self, ADVERTISE, INTERNAL_MASTERS, MASTERS};
 use croupier_celeborn::security::wants_internal_ports;
+use croupier_celeborn::worker::DURABLE_COMMITS;
 
 use super::translation::{self, STORAGE_DIRS_KEY};
 use super::{group, hosts, ports};
 use crate::compat::{Server, celeborn, no_effect};
 use crate::config::{self, STATE_DIRS, list, set};
 use crate::listeners::Endpoint;
+use crate::remote_store;
 use crate::rest::{Access, MASTER_KEYS, WORKER_KEYS};
 
 /// The flags of `croupier master`.
@@ -75,6 +77,10 @@ pub(super) struct CommonArgs {
     /// [default: $STATE_DIRECTORY, else ~/.local/state/croupier]
     #[arg(long, value_name = "DIR")]
     state_dir: Vec<String>,
+    /// The store behind the workers' disks, such as s3://BUCKET/PATH or hdfs://NAMESERVICE/PATH;
+    /// the same for masters and workers [default: none]
+    #[arg(long, value_name = "URL")]
+    store: Option<String>,
     /// If no copy of the state is good, start without it rather than stop
     #[arg(long)]
     pub start_empty: bool,
@@ -126,6 +132,10 @@ impl WorkerArgs {
         translation::memory_limit(&mut settings);
         translation::numbered_dirs(&mut settings)?;
         config::check_directories(&settings, STORAGE_DIRS_KEY)?;
+        if settings.get(&DURABLE_COMMITS)? && settings.get(&remote_store::URL)?.is_empty() {
+            let problem = "it needs a remote store: pass --store URL";
+            return Err(settings.invalid(DURABLE_COMMITS.key(), problem));
+        }
         hosts::bind(&mut settings, &hosts::WORKER_HTTP_HOST)?;
         hosts::advertise(&mut settings)?;
         Access::review(&WORKER_KEYS, &mut settings)?;
@@ -156,8 +166,16 @@ impl CommonArgs {
     /// Flags beat `--conf`, which beats the file.
     fn settings(&self, server: &Server, http: &Endpoint) -> Result<Settings, SettingError> {
         let mut settings = server.read(self.properties_file.as_deref(), &self.conf)?;
-        let known = super::known(group::keys(&mut settings));
-        server.expand(&mut settings, &known)?;
+        set(&mut settings, remote_store::URL.key(), self.store.as_ref());
+        let group_keys = group::keys(&mut settings);
+        server.expand(&mut settings, &super::known(group_keys.clone()))?;
+        // Which of Hadoop's keys are read depends on the URL, which may have been a reference.
+        remote_store::choose(&mut settings)?;
+        let hadoop_keys = remote_store::hadoop_keys(&settings)?;
+        server.expand_only(&mut settings, &super::known(Vec::new()), |key| {
+            hadoop_keys.iter().any(|one| one == key)
+        })?;
+        let known = super::known([group_keys, hadoop_keys].concat());
         server.review(&mut settings, &known)?;
         translation::dynamic_file(&mut settings, server);
         let http_port = self.http_port.or(settings.given(&ports::HTTP_PORT)?);

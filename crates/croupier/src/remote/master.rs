@@ -8,10 +8,10 @@ use croupier_base::settings::Settings;
 use croupier_celeborn::master::Master;
 use croupier_celeborn::security::Security;
 use croupier_ess::DiskStatus;
+use croupier_storage::remote::RemoteStore;
 
 use super::running_master::{RunningMaster, Sockets};
 use super::{MasterArgs, REPLY_DEADLINE, ports};
-use crate::config;
 use crate::control::protocol::Application;
 use crate::daemon::{Daemon, Source};
 use crate::health::{Problem, problems};
@@ -20,6 +20,7 @@ use crate::logging::Log;
 use crate::metrics::celeborn;
 use crate::role::Role;
 use crate::runner::{self, Runner, StartError};
+use crate::{config, remote_store};
 
 /// Serves until SIGTERM or SIGINT, or until its group turns it away.
 pub fn run(args: MasterArgs) -> Result<(), StartError> {
@@ -38,17 +39,25 @@ fn serve(
 ) -> Result<(), StartError> {
     let security = Security::for_master(settings)?;
     Master::check(settings, &security)?;
+    let remote = remote_store::open(settings)?;
     let mut listeners = Listeners::default();
     let sockets = Sockets::open(&mut listeners, settings, &security)?;
     let http = listeners.open(&ports::MASTER_HTTP, settings)?;
     let control = listeners.open(&ports::CONTROL, settings)?;
     let store = runner::open_store(&config::state_dirs(settings)?, settings, source.start_empty)?;
-    let mut setup = sockets.setup(settings, &store, &security, source.start_empty)?;
+    let mut setup = sockets.setup(
+        settings,
+        &store,
+        &security,
+        remote.clone(),
+        source.start_empty,
+    )?;
     setup.leave_group = leave_group;
     let mut running = RunningMaster::start(settings, setup, sockets)?;
     let role = MasterRole {
         master: running.master.clone(),
         security: security.clone(),
+        remote,
     };
     let daemon = Daemon::new(role, store, source, settings, log)?;
     let mut runner = Runner::start(daemon, http, control, listeners)?;
@@ -64,6 +73,7 @@ fn serve(
 struct MasterRole {
     master: Master,
     security: Arc<Security>,
+    remote: Option<Arc<RemoteStore>>,
 }
 
 impl Role for MasterRole {
@@ -100,6 +110,10 @@ impl Role for MasterRole {
     fn applications(&self) -> Vec<Application> {
         let overview = self.master.own_overview().unwrap_or_default();
         overview.applications.into_iter().map(Into::into).collect()
+    }
+
+    fn remote_store(&self) -> Option<&Arc<RemoteStore>> {
+        self.remote.as_ref()
     }
 
     fn master(&self) -> Option<&Master> {

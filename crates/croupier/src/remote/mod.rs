@@ -20,7 +20,7 @@ use croupier_net::Server;
 pub use self::flags::{MasterArgs, WorkerArgs};
 use crate::compat::Known;
 use crate::metrics::celeborn;
-use crate::{config, effective, rest};
+use crate::{config, effective, remote_store, rest};
 
 /// What replies under way get when a process stops. Clients retry the rest.
 const REPLY_DEADLINE: Duration = Duration::from_secs(5);
@@ -34,6 +34,7 @@ pub fn declarations() -> Vec<Declaration> {
         ports::declarations(),
         hosts::DECLARATIONS.to_vec(),
         translation::DECLARATIONS.to_vec(),
+        remote_store::DECLARATIONS.to_vec(),
         rest::DECLARATIONS.to_vec(),
         vec![effective::REDACTION.declaration],
         config::COMMON.to_vec(),
@@ -42,8 +43,8 @@ pub fn declarations() -> Vec<Declaration> {
     parts.concat()
 }
 
-/// `group_keys` are those that describe the listed masters.
-fn known(group_keys: Vec<String>) -> Known {
+/// `open_keys` are those of the listed masters and of Hadoop, which no declaration can list.
+fn known(open_keys: Vec<String>) -> Known {
     let declarations = declarations();
     let tls = (declarations.iter()).filter_map(|one| one.key.strip_prefix("celeborn.ssl."));
     let by_module = tls.flat_map(|name| {
@@ -51,7 +52,7 @@ fn known(group_keys: Vec<String>) -> Known {
             .map(|module| format!("celeborn.ssl.{module}.{name}"))
     });
     Known {
-        variants: by_module.chain(group_keys).collect(),
+        variants: by_module.chain(open_keys).collect(),
         declarations,
     }
 }

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::net::{IpAddr, TcpListener};
 use std::ops::Range;
 
-use croupier_base::settings::{Declaration, Setting, Settings};
+use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
 use croupier_celeborn::member::{self, Identity};
 
 use crate::control;
@@ -95,7 +95,7 @@ macro_rules! worker_port {
     };
 }
 
-const RPC: Endpoint = worker_port!("rpc", "drivers");
+const RPC: Endpoint = shuffle("rpc", member::RPC_PORT);
 const PUSH: Endpoint = worker_port!("push", "writers");
 const FETCH: Endpoint = worker_port!("fetch", "readers");
 const REPLICATE: Endpoint = worker_port!("replicate", "other workers");
@@ -158,22 +158,38 @@ pub fn declarations() -> Vec<Declaration> {
         .collect()
 }
 
+/// The ports at which readers look for a worker's files.
+pub enum Earlier {
+    /// By its own state.
+    Remembered(Identity),
+    /// By a master, for its name.
+    Told(Identity),
+}
+
+/// Whether the settings give all ports by which clients know a worker.
+pub fn are_all_set(settings: &Settings) -> Result<bool, SettingError> {
+    let ports = [RPC, PUSH, FETCH, REPLICATE].map(|endpoint| settings.get(&endpoint.port));
+    Ok(!Result::<Vec<_>, _>::from_iter(ports)?.contains(&0))
+}
+
 /// Opens each of a worker's ports: the one that is set, else the one it had, else a new one.
 pub fn open_for_worker(
     listeners: &mut Listeners,
     settings: &Settings,
-    earlier: &Identity,
+    earlier: &Earlier,
     has_internal: bool,
 ) -> Result<member::Listeners, ListenError> {
-    let had = |position: usize| earlier.ports.get(position).copied().unwrap_or(0);
-    let mut open = |endpoint, had: i32| open_kept(listeners, &endpoint, settings, had as u16);
+    let (Earlier::Remembered(identity) | Earlier::Told(identity)) = earlier;
+    let had = |position: usize| identity.ports.get(position).copied().unwrap_or(0);
+    let mut open =
+        |endpoint, had: i32| open_kept(listeners, &endpoint, settings, had as u16, earlier);
     Ok(member::Listeners {
         rpc: open(RPC, had(0))?,
         push: open(PUSH, had(1))?,
         fetch: open(FETCH, had(2))?,
         replicate: open(REPLICATE, had(3))?,
         internal: has_internal
-            .then(|| open(INTERNAL, earlier.internal_port))
+            .then(|| open(INTERNAL, identity.internal_port))
             .transpose()?,
     })
 }
@@ -183,6 +199,7 @@ fn open_kept(
     endpoint: &Endpoint,
     settings: &Settings,
     had: u16,
+    earlier: &Earlier,
 ) -> Result<TcpListener, ListenError> {
     let mut open = |port: u16| {
         listeners.open(
@@ -198,6 +215,7 @@ fn open_kept(
             settled.unwrap_or_else(|| open(0))
         }
         (0, had) => open(had).map_err(|error| match is_taken(&error) {
+            true if matches!(earlier, Earlier::Told(_)) => member::name_is_taken(had).into(),
             true => ListenError::Setting(endpoint.port.invalid(format!(
                 "port {had} is taken, and readers look for this worker's files there; free it, or \
                  set another and give those files up"

@@ -13,6 +13,7 @@ use croupier_celeborn::security::Security;
 use croupier_net::Server;
 use croupier_raft::{LocalDirectory, LogDirectory};
 use croupier_state::Store;
+use croupier_storage::remote::RemoteStore;
 use tokio::task::JoinHandle;
 
 use super::ports;
@@ -65,6 +66,7 @@ impl Sockets {
         settings: &Settings,
         store: &Arc<Store>,
         security: &Arc<Security>,
+        remote: Option<Arc<RemoteStore>>,
         start_empty: bool,
     ) -> Result<Setup, StartError> {
         let mut paths = config::state_dirs(settings)?;
@@ -80,6 +82,7 @@ impl Sockets {
             internal_port: self.local_address()?.1,
             start_empty,
             leave_group: false,
+            remote,
         })
     }
 }

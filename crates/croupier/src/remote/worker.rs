@@ -10,14 +10,17 @@ use croupier_base::metrics::Metric;
 use croupier_base::settings::Settings;
 use croupier_celeborn::master::{Master, Standing};
 use croupier_celeborn::member::{self, Identity, Member};
+use croupier_celeborn::protocol::Address;
 use croupier_celeborn::protocol::pb::WorkerEvent;
 use croupier_celeborn::security::Security;
+use croupier_celeborn::worker::Backing;
 use croupier_ess::{DiskStatus, Error};
+use croupier_storage::remote::RemoteStore;
 use tracing::{info, warn};
 
+use super::ports::Earlier;
 use super::running_master::{RunningMaster, Sockets};
 use super::{REPLY_DEADLINE, WorkerArgs, ports};
-use crate::config;
 use crate::control::protocol::drain_request::Action;
 use crate::control::protocol::{Application, DrainResponse, Shuffle};
 use crate::daemon::{Daemon, Source};
@@ -27,6 +30,7 @@ use crate::logging::Log;
 use crate::metrics::celeborn;
 use crate::role::{Pending, Role};
 use crate::runner::{self, Runner, StartError};
+use crate::{config, remote_store};
 
 /// In the first state directory.
 pub const DEFAULT_DIR: &str = "data";
@@ -45,6 +49,7 @@ fn serve(source: Source, settings: &Settings, log: &Log) -> Result<(), StartErro
     let security = member::security(settings)?;
     let has_internal = security.has_internal_ports();
     let mut masters = member::masters(settings, has_internal)?;
+    let remote = remote_store::open(settings)?;
     let state_dirs = config::state_dirs(settings)?;
     let store = runner::open_store(&state_dirs, settings, source.start_empty)?;
 
@@ -53,18 +58,23 @@ fn serve(source: Source, settings: &Settings, log: &Log) -> Result<(), StartErro
         .then(|| Sockets::open(&mut listeners, settings, &security))
         .transpose()?;
     let http = listeners.open(&ports::WORKER_HTTP, settings)?;
-    let own = ports::open_for_worker(
-        &mut listeners,
-        settings,
-        &Identity::recall(&store),
-        has_internal,
-    )?;
+    let earlier = match Identity::recall(&store) {
+        own if own.ports.is_empty() => ask_for_ports(settings, &security, &masters)?,
+        own => Earlier::Remembered(own),
+    };
+    let own = ports::open_for_worker(&mut listeners, settings, &earlier, has_internal)?;
     let control = listeners.open(&ports::CONTROL, settings)?;
 
     let mut embedded = None;
     if let Some(sockets) = master_sockets {
         masters.push(sockets.local_address()?);
-        let setup = sockets.setup(settings, &store, &security, source.start_empty)?;
+        let setup = sockets.setup(
+            settings,
+            &store,
+            &security,
+            remote.clone(),
+            source.start_empty,
+        )?;
         embedded = Some(RunningMaster::start(settings, setup, sockets)?);
     }
     let default_dir = state_dirs[0].join(DEFAULT_DIR);
@@ -75,6 +85,10 @@ fn serve(source: Source, settings: &Settings, log: &Log) -> Result<(), StartErro
         &default_dir,
         own,
         masters,
+        Backing {
+            store: remote,
+            faults: None,
+        },
     )?;
 
     let role = WorkerRole {
@@ -99,6 +113,24 @@ fn serve(source: Source, settings: &Settings, log: &Log) -> Result<(), StartErro
         });
         member.data().close();
     })
+}
+
+/// For a worker without state, which may be replacing one whose commits were durable. It has
+/// nothing to put in order yet, so a signal may end the wait as it ends any process.
+fn ask_for_ports(
+    settings: &Settings,
+    security: &Arc<Security>,
+    masters: &[Address],
+) -> Result<Earlier, StartError> {
+    if ports::are_all_set(settings)? {
+        return Ok(Earlier::Told(Identity::default()));
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let bind = settings.get(&ports::BIND)?;
+    let former = runtime.block_on(member::former_identity(settings, security, masters, bind))?;
+    Ok(Earlier::Told(former.unwrap_or_default()))
 }
 
 /// Returns whether the worker has left in good order, rather than on a second signal.
@@ -217,6 +249,10 @@ impl Role for WorkerRole {
                 decommissioning: standing != Standing::Available,
             })
         })
+    }
+
+    fn remote_store(&self) -> Option<&Arc<RemoteStore>> {
+        self.member.data().store()
     }
 
     fn master(&self) -> Option<&Master> {

@@ -81,7 +81,8 @@ pub struct WorkerData {
 pub struct WorkerResourceConsumption {
     pub disk_bytes_written: i64,
     pub disk_file_count: i64,
-    hdfs_bytes_written: i64,
+    /// The part of `diskBytesWritten` that is in the remote store, of whatever kind.
+    pub hdfs_bytes_written: i64,
     hdfs_file_count: i64,
     #[schema(no_recursion)]
     pub sub_resource_consumptions: BTreeMap<String, WorkerResourceConsumption>,
@@ -145,16 +146,30 @@ impl From<&protocol::WorkerId> for WorkerData {
 
 impl From<pb::ResourceConsumption> for WorkerResourceConsumption {
     fn from(held: pb::ResourceConsumption) -> Self {
-        let of = |disk_bytes_written, disk_file_count| Self {
+        let of = |disk_bytes_written, disk_file_count, hdfs_bytes_written| Self {
+            hdfs_bytes_written,
             disk_bytes_written,
             disk_file_count,
             ..Self::default()
         };
         Self {
             sub_resource_consumptions: (held.applications.into_iter())
-                .map(|(id, part)| (id, of(part.disk_bytes_written, part.disk_file_count)))
+                .map(|(id, part)| {
+                    (
+                        id,
+                        of(
+                            part.disk_bytes_written,
+                            part.disk_file_count,
+                            part.hdfs_bytes_written,
+                        ),
+                    )
+                })
                 .collect(),
-            ..of(held.disk_bytes_written, held.disk_file_count)
+            ..of(
+                held.disk_bytes_written,
+                held.disk_file_count,
+                held.hdfs_bytes_written,
+            )
         }
     }
 }

@@ -12,6 +12,7 @@ use super::cluster::{Answer, Cluster};
 use crate::control::protocol::Worker;
 use crate::daemon::Daemon;
 use crate::health::Health;
+use crate::remote_store;
 use crate::role::Role;
 use crate::usage::{self, Ranking, Sample, Usage, UserRanking};
 
@@ -23,6 +24,7 @@ pub struct Report {
     window_seconds: u64,
     health: Health,
     memory: Memory,
+    store: Option<remote_store::Report>,
     cluster: Option<Cluster>,
     applications: Ranking,
     users: UserRanking,
@@ -73,6 +75,7 @@ impl Report {
             window_seconds: WINDOW.as_secs(),
             health: Health::of(daemon),
             memory: Memory::from(&metrics),
+            store: (role.remote_store()).map(|store| remote_store::Report::of(store, &metrics)),
             cluster: answer.map(Answer::cluster),
             applications: usage.rank_applications(),
             users: usage.rank_users(),

@@ -13,9 +13,12 @@ pub struct Quota {
     user: String,
     stored_bytes: u64,
     files: u64,
+    /// The part of `stored_bytes` that is in the remote store.
+    store_bytes: u64,
     max_bytes: Option<u64>,
     max_files: Option<u64>,
-    /// Of the limit that is nearer.
+    max_store_bytes: Option<u64>,
+    /// Of the limit that is nearest.
     used_fraction: f64,
 }
 
@@ -32,6 +35,7 @@ impl<'a> Quotas<'a> {
             let limits = [
                 (one.stored_bytes, one.max_bytes),
                 (one.files, one.max_files),
+                (one.store_bytes, one.max_store_bytes),
             ];
             let quota = Quota {
                 used_fraction: limits.into_iter().filter_map(fraction).reduce(f64::max)?,
@@ -41,6 +45,8 @@ impl<'a> Quotas<'a> {
                 files: one.files,
                 max_bytes: one.max_bytes,
                 max_files: one.max_files,
+                store_bytes: one.store_bytes,
+                max_store_bytes: one.max_store_bytes,
             };
             Some(((&*one.tenant, &*one.user), quota))
         });

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fmt::Write;
 use std::{env, fs};
 
+use croupier_stores::testing::MockS3;
 use serde_json::Value;
 
 use crate::remote::start_with_every_metric;
@@ -61,7 +62,7 @@ fn every_metric_is_listed() {
         table("`serve`", &node.start(&[]), listed),
         table(
             "Only `worker` and `master`",
-            &start_with_every_metric(&worker),
+            &start_with_every_metric(&worker, &MockS3::start().unwrap()),
             listed,
         ),
     ];

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::fs;
 
+use croupier_stores::testing::MockS3;
+
 use crate::remote::start_with_every_metric;
 use crate::support::{Node, eventually};
 
@@ -22,7 +24,8 @@ fn selected(text: &str) -> BTreeSet<&str> {
 #[test]
 fn every_metric_in_the_dashboard_and_the_alerts_exists() {
     let (node, remote) = (Node::new(), Node::new());
-    let (service, worker) = (node.start(&[]), start_with_every_metric(&remote));
+    let s3 = MockS3::start().unwrap();
+    let (service, worker) = (node.start(&[]), start_with_every_metric(&remote, &s3));
     // Some exist only while an application does.
     let executor = node.executor("app", "1");
     executor.write_map(0, &[b"rows"]);

@@ -117,10 +117,11 @@ fn consumption(held: &WorkerResourceConsumption) -> String {
         false => format!("({})", parts.join(",")),
     };
     format!(
-        "ResourceConsumption(diskBytesWritten: {}, diskFileCount: {}, hdfsBytesWritten: 0.0 B, \
+        "ResourceConsumption(diskBytesWritten: {}, diskFileCount: {}, hdfsBytesWritten: {}, \
          hdfsFileCount: 0, subResourceConsumptions: {parts})",
         format::bytes(held.disk_bytes_written),
         held.disk_file_count,
+        format::bytes(held.hdfs_bytes_written),
     )
 }
 

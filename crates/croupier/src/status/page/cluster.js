@@ -10,12 +10,18 @@ const tile = (title, figure, ...details) =>
 /** @type {(quota: Quota) => string} */
 const holder = (quota) => (quota.user ? `user ${userName(quota)}` : quota.tenant ? `tenant ${quota.tenant}` : "the cluster");
 
-// How much is used of whichever of a quota's limits is nearer.
+// How much is used of whichever of a quota's limits is nearest.
 /** @type {(quota: Quota, whose: string) => Content[]} */
 export function fullness(quota, whose) {
-  const isOfFiles = quota.max_files !== null && (quota.max_bytes === null
-    || quota.files * quota.max_bytes > quota.stored_bytes * quota.max_files);
-  const limit = isOfFiles ? counted(quota.max_files, "file") : size(quota.max_bytes);
+  /** @type {[number, number | null, Format][]} */
+  const limits = [
+    [quota.stored_bytes, quota.max_bytes, size],
+    [quota.files, quota.max_files, (most) => counted(most, "file")],
+    [quota.store_bytes, quota.max_store_bytes, (most) => `${size(most)} in the remote store`],
+  ];
+  const [, most, format] = limits.filter(([, most]) => most !== null)
+    .reduce((nearest, other) => (other[0] * nearest[1] > nearest[0] * other[1] ? other : nearest));
+  const limit = format(most);
   const text = `${Math.floor(100 * quota.used_fraction)}% of ${whose}${limit}`;
   return [element("span", quota.used_fraction >= 1 ? "bad" : "", text), gauge(quota.used_fraction)];
 }

@@ -47,6 +47,24 @@ function showDisks({ disks, state }) {
   show("disks", disks.length ? data : "", copies);
 }
 
+/** @type {(store: Store) => void} */
+function showStore({ location, held_bytes: held, operations }) {
+  /** @type {(millis: number | null) => string} */
+  const latency = (millis) => (millis === null ? "unknown" : time(millis / 1000));
+  const place = element("p", "text", location, ...(held === null ? [] : [" holds ", bytes(held)]));
+  show("store", place, table(operations, (one) => one.operation, "", [
+    ["Request", "text name", (one) => one.operation],
+    ["Health", "", (one) => verdict(one.condition)],
+    ["Count", "number", (one) => count(one.requests)],
+    ["Failed", "number", (one) => count(one.failures)],
+    ["Under way", "number", (one) => count(one.under_way)],
+    ["Bytes", "number", (one) => bytes(one.bytes)],
+    ["Median", "number", (one) => latency(one.p50_millis)],
+    ["99th percentile", "number", (one) => latency(one.p99_millis)],
+    ["What is wrong", "text long", (one) => one.error ?? "nothing"],
+  ]));
+}
+
 /** @type {(memory: StatusReport["memory"]) => void} */
 function showMemory({ used_bytes: used, limit_bytes: limit, used_by: shares }) {
   const total = element("div", "budget", `${size(used)} in use, of a budget of ${size(limit)}`, gauge(limit && used / limit));
@@ -67,12 +85,13 @@ function showFailures(failures) {
 
 // A master that reaches no leader knows no usage, which must not read as none.
 /** @type {(report: StatusReport) => void} */
-function chooseSections({ role, cluster, users, memory }) {
+function chooseSections({ role, cluster, users, memory, store }) {
   const sections = {
     "of-cluster": cluster,
     "of-leader": cluster?.totals,
     "of-usage": role !== "master" || cluster.totals,
     "of-users": users.count,
+    "of-store": store,
     "of-budget": memory.limit_bytes,
   };
   for (const [className, applies] of Object.entries(sections)) {
@@ -95,6 +114,7 @@ function showReport(report) {
   showPlots(report);
   showFailures(report.failures);
   showDisks(report.health);
+  if (report.store) showStore(report.store);
   showMemory(report.memory);
 }
 

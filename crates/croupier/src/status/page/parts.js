@@ -7,8 +7,8 @@ import { patch } from "./patch.js";
 const FEW_COLUMNS = 4;
 /** @type {Record<string, string>} */
 const VERDICTS = {
-  ok: "good", healthy: "good", good: "good", available: "good", leader: "good", follower: "good",
-  failed: "bad", hung: "bad", lost: "bad", unreachable: "bad", damaged: "bad",
+  ok: "good", healthy: "good", good: "good", available: "good", leader: "good", follower: "good", works: "good",
+  failed: "bad", hung: "bad", lost: "bad", unreachable: "bad", damaged: "bad", failing: "bad", denied: "bad",
 };
 
 /** @type {(id: string) => HTMLElement} */

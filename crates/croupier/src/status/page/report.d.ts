@@ -7,6 +7,7 @@ interface StatusReport {
   window_seconds: number;
   health: Health;
   memory: { used_bytes: number; limit_bytes: number; used_by: Record<string, number> };
+  store: Store | null;
   cluster: Cluster | null;
   users: { count: number; by_stored: User[] };
   applications: { count: number; ended: number; by_stored: Application[]; by_bytes: Application[]; by_wait: Application[] };
@@ -34,6 +35,22 @@ interface Disk {
   free_bytes: number | null;
 }
 
+interface Store {
+  location: string;
+  held_bytes: number | null;
+  operations: {
+    operation: string;
+    condition: string;
+    error: string | null;
+    requests: number;
+    failures: number;
+    under_way: number;
+    bytes: number;
+    p50_millis: number | null;
+    p99_millis: number | null;
+  }[];
+}
+
 interface Cluster {
   masters: { name: string; role: string; address: string; lag: number | null }[];
   totals: Totals | null;
@@ -59,8 +76,10 @@ interface Quota {
   user: string;
   stored_bytes: number;
   files: number;
+  store_bytes: number;
   max_bytes: number | null;
   max_files: number | null;
+  max_store_bytes: number | null;
   used_fraction: number;
 }
 

@@ -11,6 +11,7 @@ mod rest;
 mod rolling_restart;
 mod series;
 mod start;
+mod store;
 mod support;
 mod tenants;
 mod usage;

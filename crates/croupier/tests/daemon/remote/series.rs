@@ -1,13 +1,16 @@
 //! `/metrics/prometheus` has Celeborn's names and labels, and true figures.
 
+use croupier_stores::testing::MockS3;
+
 use super::support::{FAST_BEATS, assert_readable, batch, push, write};
 use crate::support::{Node, Service, eventually};
 
 const TOP_APPLICATION: &str = "celeborn.metrics.worker.app.topResourceConsumption.count=1";
 
-/// A worker with a master of its own, and with the metrics that exist only while it stores data.
-pub fn start_with_every_metric(node: &Node) -> Service {
-    let mut command = node.remote("worker");
+/// A worker with a master of its own and a store, and with the metrics that exist only while it
+/// holds data.
+pub fn start_with_every_metric(node: &Node, s3: &MockS3) -> Service {
+    let mut command = node.with_store("worker", s3);
     for setting in [TOP_APPLICATION, "celeborn.quota.user.diskBytesWritten=1g"] {
         command.args(["--conf", setting]);
     }

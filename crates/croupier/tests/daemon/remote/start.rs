@@ -133,7 +133,7 @@ fn a_mistake_is_one_line_that_names_its_cause() {
             "worker",
             "--dir",
             "hdfs://name/shuffle",
-            "hdfs storage is not served",
+            "hdfs storage goes in croupier.store.url",
         ),
         (
             "worker",
