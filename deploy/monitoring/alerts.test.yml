@@ -14,6 +14,7 @@ tests:
       - { series: 'diskUsedBytes{job="croupier", instance="sick", disk="a"}', values: 91x30 }
       - { series: 'healthState{job="croupier", instance="well", state="draining"}', values: 1x30 }
       - { series: 'healthState{job="croupier", instance="sick", state="state_damaged"}', values: 1x30 }
+      - { series: 'healthState{job="croupier", instance="sick", state="store_failing"}', values: 1x30 }
       - { series: 'stateCopyGood{job="croupier", instance="well", directory="a"}', values: 1x30 }
       - { series: 'stateCopyGood{job="croupier", instance="sick", directory="a"}', values: 0x30 }
       - { series: 'diskQueueWaitMillis_bucket{job="croupier", instance="well", le="4194.304"}', values: 0+9x30 }
@@ -42,6 +43,7 @@ tests:
           - { labels: '{alertname="CroupierDiskUnhealthy", instance="sick"}', value: 1 }
           - { labels: '{alertname="CroupierDiskSpaceLow", instance="sick"}', value: 1 }
           - { labels: '{alertname="CroupierNeedsRepair", instance="sick"}', value: 1 }
+          - { labels: '{alertname="CroupierStoreFailing", instance="sick"}', value: 1 }
           - { labels: '{alertname="CroupierStateCopyLost", instance="sick"}', value: 1 }
           - { labels: '{alertname="CroupierStateUnwritable", instance="sick"}', value: 1 }
           - { labels: '{alertname="CroupierDiskSlow", instance="sick"}', value: 1 }

@@ -32,7 +32,7 @@ groups:
 
       - alert: CroupierNeedsRepair
         # The other states have alerts of their own, or are an operator's doing.
-        expr: healthState{job="croupier", state=~"bad_dynamic_settings|state_damaged|log_unwritable|unreadable"} > 0
+        expr: healthState{job="croupier", state=~"bad_dynamic_settings|superseded|state_damaged|log_unwritable|unreadable"} > 0
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -163,6 +163,14 @@ groups:
         annotations:
           summary: "No master answers the worker {{ $labels.instance }}"
           description: It serves its files, but gets no new shuffle and deletes no old one. Check celeborn.master.endpoints, and that a master leads.
+
+      - alert: CroupierStoreFailing
+        expr: healthState{job="croupier", state="store_failing"} > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Requests of {{ $labels.instance }} to the remote store keep failing"
+          description: /health gives the cause, and `croupier doctor` tries each request. Shuffles that need the store wait, and then fail.
 
       - alert: CroupierClusterSpaceLow
         expr: ClusterFreeBytes{job="croupier"} / ClusterCapacityBytes{job="croupier"} < 0.15

@@ -19,6 +19,18 @@ secretSettings: {}
 # An existing Secret to mount at /etc/croupier/secret, for key stores and the cluster secret.
 secretName: ""
 
+# S3 or HDFS behind the workers' disks. docs/remote-store.md explains it.
+store:
+  # Such as s3://BUCKET/PATH.
+  url: ""
+  # Committed shuffles then outlast a worker's pod and all its volumes.
+  durableCommits: false
+  # An existing Secret whose keys become variables of the masters and the workers, such as
+  # AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL.
+  secretName: ""
+  # For the ServiceAccounts that the chart makes for them, such as eks.amazonaws.com/role-arn.
+  serviceAccountAnnotations: {}
+
 master:
   enabled: true
   # Three keep working when one is lost. To change this in an installed release, see docs/kubernetes.md.
@@ -75,7 +87,7 @@ worker:
   hostNetwork: false
   drain:
     # When a pod that is deleted first serves its files until no application needs them.
-    #   auto:   when scaling down; with data in an emptyDir, always
+    #   auto:   when scaling down; with data in an emptyDir and no durable commits, always
     #   always: also at each update and eviction
     #   never:  the chart then needs no Role
     when: auto

@@ -12,6 +12,10 @@ A role's pod. The third item of the list has:
 {{- $own := index $chart.Values $role }}
 {{- $source := include "croupier.source" . | fromJson }}
 {{- $ports := include "croupier.ports" . | fromJson }}
+{{- $store := ternary dict $chart.Values.store (eq $role "serve") }}
+{{- $forStore := ternary (printf "%s-%s" (include "croupier.name" $chart) $role) "" (not (empty $store.url)) }}
+{{- $envFrom := $own.envFrom | default list }}
+{{- with $store.secretName }}{{ $envFrom = prepend $envFrom (dict "secretRef" (dict "name" .)) }}{{ end }}
 {{- $onHost := list }}
 {{- range $pod.volumes }}
 {{- if and .values.hostPath .directory }}{{ $onHost = append $onHost . }}{{ end }}
@@ -27,7 +31,7 @@ metadata:
   annotations:
     {{- mergeOverwrite $annotations ($own.annotations | default dict) | toYaml | nindent 4 }}
 spec:
-  {{- with $pod.account | default $own.serviceAccountName }}
+  {{- with $pod.account | default $own.serviceAccountName | default $forStore }}
   serviceAccountName: {{ . | quote }}
   {{- end }}
   automountServiceAccountToken: {{ hasKey $pod "account" }}
@@ -115,7 +119,7 @@ spec:
         {{- range $own.env }}
         - {{ toJson . }}
         {{- end }}
-      {{- with $own.envFrom }}
+      {{- with $envFrom }}
       envFrom: {{ toJson . }}
       {{- end }}
       # In a node's network these keep apart the pods that would want the same port.

@@ -92,6 +92,14 @@ celeborn.master.ha.enabled true
 {{- range $name, $port := omit (include "croupier.ports" (list $chart "worker") | fromJson) "http" }}
 celeborn.worker.{{ $name }}.port {{ $port }}
 {{- end }}
+{{- with $chart.Values.store }}
+{{- if .url }}
+croupier.store.url {{ .url }}
+croupier.store.durableCommits {{ .durableCommits | default false }}
+{{- else if or .durableCommits .secretName .serviceAccountAnnotations }}
+{{- fail "the other values of store need store.url" }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- range $key, $value := $source.settings }}
 {{ $key }} {{ include "croupier.text" $value }}

@@ -18,10 +18,4 @@ subjects:
   - kind: ServiceAccount
     name: {{ .Values.worker.serviceAccountName | default $name | quote }}
     namespace: {{ .Release.Namespace | quote }}
-{{- if not .Values.worker.serviceAccountName }}
----
-apiVersion: v1
-kind: ServiceAccount
-{{ include "croupier.metadata" (list . "worker") }}
-{{- end }}
 {{- end }}

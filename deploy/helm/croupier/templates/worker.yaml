@@ -12,7 +12,7 @@
 {{- end }}
 {{- /* Without a disk, the data is beside the state. */}}
 {{- range $disks | default (list $worker.volume) }}
-{{- if and (hasKey . "emptyDir") (eq $when "auto") }}{{ $when = "always" }}{{ end }}
+{{- if and (hasKey . "emptyDir") (eq $when "auto") (not $.Values.store.durableCommits) }}{{ $when = "always" }}{{ end }}
 {{- end }}
 
 {{- $args := list "worker" (printf "--advertise=$(POD_NAME).%s.%s.svc" $name .Release.Namespace) }}

@@ -6,6 +6,11 @@ settings:
 secretSettings:
   celeborn.ssl.keyStorePassword: {name: keys, key: password}
 secretName: keys
+store:
+  url: s3://bucket/shuffle
+  durableCommits: true
+  secretName: store-keys
+  serviceAccountAnnotations: {example.com/role: shuffle}
 
 master:
   <<: &pod

@@ -18,6 +18,7 @@ pub fn check(context: &Context) -> Result<()> {
     mistakes_are_refused_by_name(sandbox)?;
     pods_go_one_at_a_time(sandbox)?;
     the_budget_follows_the_container(sandbox)?;
+    masters_and_workers_get_the_store(sandbox)?;
 
     let values = every_value()?;
     let release = Release::render(sandbox, &values)?;
@@ -47,6 +48,7 @@ fn mistakes_are_refused_by_name(sandbox: &Sandbox) -> Result<()> {
         "secretFile": {"settings": stock},
         "must be a fixed port": {"settings": {"celeborn.worker.push.port": 0}},
         "celeborn.master.endpoints": {"master": {"enabled": false}},
+        "store.url": {"store": {"durableCommits": true}},
         "serve.localDirs": {"serve": {"enabled": true}},
         "worker.dataVolumes": {"worker": {"disks": 2, "dataVolume": on_host}},
         "networkPolicy.members": {"worker": {"hostNetwork": true}, "networkPolicy": {"enabled": true}},
@@ -106,6 +108,28 @@ fn the_budget_follows_the_container(sandbox: &Sandbox) -> Result<()> {
             flags.find_map(|it| it.as_str()?.strip_prefix("--conf=croupier.memory.limit="));
         ensure!(budget == expected, "{values} gives {budget:?}");
     }
+    Ok(())
+}
+
+fn masters_and_workers_get_the_store(sandbox: &Sandbox) -> Result<()> {
+    let store = &every_value()?["store"];
+    let worker = json!({"dataVolumes": [{"emptyDir": {}}]});
+    let serve = json!({"enabled": true, "localDirs": ["/data"]});
+    let values = json!({"store": store, "worker": worker, "serve": serve});
+    let release = Release::render(sandbox, &values)?;
+    for role in ["master", "worker"] {
+        let name = text(&release.pod(role)?["spec"]["serviceAccountName"])?;
+        let account = &release.object("ServiceAccount", name)?["metadata"];
+        ensure!(account["annotations"] == store["serviceAccountAnnotations"]);
+        let source = &release.container(role)?["envFrom"][0];
+        ensure!(source["secretRef"]["name"] == store["secretName"]);
+    }
+    ensure!(release.container("serve")?["envFrom"].is_null());
+    for line in ["url s3://bucket/shuffle\n", "durableCommits true\n"] {
+        ensure!(release.manifests.matches(line).count() == 1, "{line}");
+    }
+    let hook = &release.container("worker")?["lifecycle"]["preStop"]["exec"]["command"];
+    ensure!(includes(hook, &json!(["auto"])), "an update would drain");
     Ok(())
 }
 
