@@ -44,6 +44,12 @@ bugs! {
     NoRejoin = "no-rejoin",
     /// A worker keeps the directories in which a crash has left no committed file.
     KeptDebris = "kept-debris",
+    /// Once a worker is lost, a master sweeps live shuffles from the store too.
+    HastySweep = "hasty-sweep",
+    /// A worker answers a durable commit before its record is in the store.
+    EarlyUpload = "early-upload",
+    /// A worker goes on committing after another process has taken its name.
+    NoFence = "no-fence",
 }
 
 #[cfg(not(feature = "simulation"))]

@@ -14,7 +14,7 @@ use super::offer::Offer;
 use super::quota;
 use super::tags::Needs;
 use super::tenure::{Cluster, Tenure};
-use super::workers::Standing;
+use super::workers::{Standing, Worker};
 use crate::protocol::{
     Bare, MAX_PARTITIONS, ShuffleKey, Status, StorageType, Typed, check_app_id, pb,
 };
@@ -187,12 +187,17 @@ impl Tenure {
     ) -> Result<(), Rejection> {
         self.admit(&request.application_id, caller, named).await?;
         let key = ShuffleKey::new(&request.application_id, request.shuffle_id)?;
-        StorageType::check_served(request.available_storage_types)?;
         check_width(&key, request)?;
         let (user, needs) = (
             request.user.clone().unwrap_or_default(),
             Needs::of(request)?,
         );
+        if needs.store {
+            let mask = request.available_storage_types;
+            StorageType::check_served(mask, true)?;
+            self.has_workers(None, &Needs::default()).await;
+            StorageType::check_served(mask, self.cluster.lock().workers.any_has_store())?;
+        }
         self.has_workers(Some(&user), &needs).await;
         self.contend(&key.app_id, |cluster, now| {
             // The id may have passed on during the wait for workers.
@@ -246,8 +251,11 @@ impl Tenure {
                 cluster.partition_size,
                 cluster.dynamic.tags_for(&user, &needs),
             );
-            let is_tagged = |id: &_| cluster.dynamic.tags().matches(&tags, id);
-            Offer::make(request, &mut cluster.workers, is_tagged, &self.config, size)?
+            let is_fit = |id: &_, worker: &Worker| {
+                cluster.dynamic.tags().matches(&tags, id)
+                    && (worker.record.has_store || !needs.store)
+            };
+            Offer::make(request, &mut cluster.workers, is_fit, &self.config, size)?
         };
         Ok(offer.encode(request))
     }
@@ -287,15 +295,24 @@ impl Tenure {
             let workers = &cluster.workers;
             let list = |wanted: &[Standing]| {
                 let found = workers.with_standing(|standing| wanted.contains(&standing));
-                found.map(|(id, _)| id.to_info()).collect()
+                Vec::from_iter(found.map(|(id, _)| id.to_info()))
             };
-            let is_gone =
-                |info: &&pb::WorkerInfo| info.worker().is_ok_and(|id| workers.is_gone(&id));
+            // A driver may give up the files of an unknown worker, and a durable one's are not lost.
+            let (mut excluded_workers, mut unknown_workers) =
+                (list(&[Standing::Excluded]), Vec::new());
+            for info in &request.workers_to_check {
+                match info.worker().ok().filter(|id| workers.is_gone(id)) {
+                    Some(id) if cluster.names.is_durable(&id) => {
+                        excluded_workers.push(info.clone())
+                    }
+                    Some(_) => unknown_workers.push(info.clone()),
+                    None => {}
+                }
+            }
             let reply = pb::HeartbeatFromApplicationResponse {
                 status: SUCCESS,
-                excluded_workers: list(&[Standing::Excluded]),
-                unknown_workers: (request.workers_to_check.iter().filter(is_gone).cloned())
-                    .collect(),
+                excluded_workers,
+                unknown_workers,
                 shutting_workers: list(&[
                     Standing::Stopping,
                     Standing::Decommissioning,
@@ -317,6 +334,7 @@ impl Tenure {
                 let tags = user.map(|user| cluster.dynamic.tags_for(user, needs));
                 let tags = tags.unwrap_or_default();
                 let mut found = (cluster.workers.with_standing(is_available))
+                    .filter(|(_, worker)| worker.record.has_store || !needs.store)
                     .filter(|(id, _)| cluster.dynamic.tags().matches(&tags, id));
                 found.nth(usize::from(needs.replicas)).is_some()
             };

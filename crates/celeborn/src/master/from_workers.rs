@@ -13,9 +13,11 @@ impl Tenure {
             pb::RegisterWorker::TYPE => {
                 let request: pb::RegisterWorker = message.parse()?;
                 let id = request.worker()?;
+                let (name, internal_port) = (request.durable_name.clone(), request.internal_port);
                 let outcome = self.apply(|cluster, now| {
                     cluster.drivers.note_registration(&id);
-                    cluster.workers.register(id.clone(), request, now)
+                    let outcome = cluster.workers.register(id.clone(), request, now);
+                    outcome.map(|()| cluster.names.note_registration(&name, &id, internal_port))
                 });
                 let refusal = outcome.err();
                 if let Some(why) = &refusal {
@@ -82,6 +84,13 @@ impl Tenure {
         let mut keys = std::mem::take(&mut request.active_shuffle_keys);
         let known = request.settings_fingerprint;
         let settings = known.and_then(|known| self.cluster.lock().dynamic.news_for_worker(known));
+        let in_store = request.has_store.then(|| {
+            let names = &mut self.cluster.lock().names;
+            let asked = Some(&request.asked_name).filter(|name| !name.is_empty());
+            let former = asked.and_then(|name| names.holder(name));
+            (names.name_cluster().to_owned(), former)
+        });
+        let (cluster, former) = in_store.unwrap_or_default();
         let (event, readiness, interval) = self.apply(|cluster, now| {
             let applications = &mut cluster.applications;
             keys.retain(|key| {
@@ -104,6 +113,8 @@ impl Tenure {
             knows_runs: true,
             report_interval_millis: interval.as_millis() as u32,
             settings: settings.as_deref().cloned(),
+            cluster,
+            former,
         })
     }
 

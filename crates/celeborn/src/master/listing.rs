@@ -104,6 +104,7 @@ mod tests {
             let held = pb::ApplicationConsumption {
                 disk_bytes_written: bytes,
                 disk_file_count: 1,
+                hdfs_bytes_written: 0,
             };
             (bytes.to_string(), held)
         };

@@ -4,6 +4,7 @@ use croupier_base::activity::Activity;
 use croupier_base::metrics::{Counter, Metric, Timer};
 use croupier_raft::Figures;
 
+use super::sweeper::Sweeper;
 use super::tenure::Cluster;
 use super::workers::takes_files;
 use super::{Shared, Standing, transport};
@@ -115,6 +116,7 @@ pub(super) fn list(shared: &Shared) -> Vec<Metric> {
         all.extend(own.raft.list());
     }
     all.extend(of_group(&figures));
+    all.extend(shared.sweeper.iter().flat_map(Sweeper::metrics));
     // A follower leaves these out, since to an alert its zeros would be an empty cluster.
     if let Some(tenure) = shared.tenure() {
         all.extend(of_cluster(&tenure.cluster.lock()));
@@ -158,7 +160,10 @@ fn of_cluster(cluster: &Cluster) -> Vec<Metric> {
     let applications = || cluster.applications.live();
     let shuffles: usize = applications().map(|(_, one)| one.shuffle_count()).sum();
     let usage = &cluster.workers.usage;
-    let users = Consumption::from_iter(usage.users().map(|(key, user)| (key, user.stored())));
+    let stored = || usage.users().map(|(key, user)| (key, user.stored()));
+    let users =
+        Consumption::from_iter(stored().map(|(key, [bytes, files, _])| (key, [bytes, files])));
+    let in_store: f64 = stored().map(|(_, [.., bytes])| bytes as f64).sum();
     let [bytes, files] = users.total();
     #[rustfmt::skip]
     let mut all = vec![
@@ -177,6 +182,14 @@ fn of_cluster(cluster: &Cluster) -> Vec<Metric> {
         Metric::value("ClusterFileCount", "On the leader, all shuffle files.", files as f64),
         Metric::value("UsageEntryCount", "On the leader, the pairs of a worker and a user or application. It keeps 2 million.", usage.part_count() as f64),
     ];
+    if cluster.names.cluster().is_some() {
+        #[rustfmt::skip]
+        let of_store = [
+            Metric::value("ClusterStoreBytes", "On the leader, the part of ClusterStoredBytes that is in the remote store.", in_store),
+            Metric::value("NamedWorkerCount", "On the leader, the workers with durable commits whose ports it keeps.", cluster.names.count() as f64),
+        ];
+        all.extend(of_store);
+    }
     for (user, amount) in users.largest() {
         all.extend(consumption::of_user(OF_USER, user, amount));
     }
@@ -191,7 +204,9 @@ fn of_quotas(quotas: &[pb::Quota]) -> Vec<Metric> {
             .max_bytes
             .map(|most| ("bytes", [quota.stored_bytes, most]));
         let of_files = quota.max_files.map(|most| ("files", [quota.files, most]));
-        for (resource, figures) in of_bytes.into_iter().chain(of_files) {
+        let of_store =
+            (quota.max_store_bytes).map(|most| ("storeBytes", [quota.store_bytes, most]));
+        for (resource, figures) in [of_bytes, of_files, of_store].into_iter().flatten() {
             limits.push((quota, resource, figures.map(|figure| figure as f64)));
         }
     }

@@ -13,6 +13,7 @@ mod keyring;
 mod listing;
 mod metrics;
 mod migration;
+mod names;
 mod offer;
 mod operator;
 pub mod peers;
@@ -23,6 +24,7 @@ mod reused_ids;
 mod routing;
 mod settings;
 mod slots;
+mod sweeper;
 mod tags;
 mod tenure;
 #[cfg(test)]
@@ -42,6 +44,7 @@ use croupier_base::settings::{Declaration, SettingError, Settings};
 use croupier_net::{Listener, Options, Server};
 use croupier_raft::{CallError, Group, LogDirectory};
 use croupier_state::Store;
+use croupier_storage::remote::RemoteStore;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -52,6 +55,7 @@ use self::metrics::Metrics;
 use self::ports::Port;
 use self::settings::Config;
 pub(crate) use self::settings::worker_timeout;
+use self::sweeper::Sweeper;
 use self::tenure::Tenure;
 use self::transport::Transport;
 pub use self::workers::Standing;
@@ -90,6 +94,8 @@ pub struct Setup {
     pub start_empty: bool,
     /// Keep the state, and go on without the other masters.
     pub leave_group: bool,
+    /// The workers' store, which it then sweeps.
+    pub remote: Option<Arc<RemoteStore>>,
 }
 
 /// A master, by itself or inside a worker. Clones share it.
@@ -104,6 +110,7 @@ struct Shared {
     raft_options: Options,
     group: Group,
     keyring: Keyring,
+    sweeper: Option<Sweeper>,
     /// Present while this master leads.
     tenure: watch::Sender<Option<Arc<Tenure>>>,
     metrics: Arc<Metrics>,
@@ -150,6 +157,7 @@ impl Master {
             raft_options,
             group,
             keyring,
+            sweeper: setup.remote.map(Sweeper::new),
             tenure: watch::Sender::new(None),
             leader_s_census: Mutex::default(),
         })))
@@ -243,7 +251,17 @@ impl Shared {
             let (config, metrics) = (self.config.clone(), self.metrics.clone());
             let tenure = Arc::new(Tenure::begin(&self.group, &self.keyring, config, metrics));
             self.tenure.send_replace(Some(tenure.clone()));
-            tenure.serve(&self.group, term).await;
+            let sweeping = async {
+                match &self.sweeper {
+                    Some(sweeper) => sweeper.keep_sweeping(&tenure).await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                biased;
+                () = tenure.serve(&self.group, term) => {}
+                never = sweeping => match never {},
+            }
             self.tenure.send_replace(None);
             tenure.end();
         }

@@ -7,7 +7,7 @@ use prost::Message;
 
 use super::settings::Config;
 use super::slots::{self, Candidate, Placement};
-use super::workers::{Standing, Workers};
+use super::workers::{Standing, Worker, Workers};
 use crate::protocol::{Bare, Mode, Status, Typed, WorkerId, pack_rows, pb};
 
 const LEAST_SPARE_WORKERS: usize = 2;
@@ -30,18 +30,21 @@ impl Offer {
     pub fn make(
         request: &pb::RequestSlots,
         workers: &mut Workers,
-        is_tagged: impl Fn(&WorkerId) -> bool,
+        is_fit: impl Fn(&WorkerId, &Worker) -> bool,
         config: &Config,
         partition_size: u64,
     ) -> Result<Self, Status> {
         let excluded = request.excluded_workers.iter();
         let excluded: HashSet<_> = excluded.filter_map(|info| info.worker().ok()).collect();
         let available = (workers.all.iter_mut()).filter(|(id, worker)| {
-            worker.standing() == Standing::Available && !excluded.contains(&***id) && is_tagged(id)
+            worker.standing() == Standing::Available
+                && !excluded.contains(&***id)
+                && is_fit(id, worker)
         });
         let mut candidates = Vec::from_iter(available.map(|(id, worker)| Candidate {
             id,
             rack: &worker.record.rack,
+            has_store: worker.record.has_store,
             disks: &mut worker.record.disks,
         }));
         if candidates.is_empty() {

@@ -36,8 +36,9 @@ struct Scope {
     enabled: Setting<bool>,
     bytes: Setting<u64>,
     files: Setting<i64>,
-    /// Celeborn's scripts set these with the others. Nothing is stored on HDFS, so they are met.
-    hdfs: (Setting<u64>, Setting<i64>),
+    store_bytes: Setting<u64>,
+    /// Celeborn's scripts set it with the others. No file has an object of its own, so it is met.
+    store_files: Setting<i64>,
 }
 
 macro_rules! scopes {
@@ -58,10 +59,12 @@ macro_rules! scopes {
             "0",
             concat!("The most files that ", $whose, " may store, or 0 for no limit."),
         ),
-        hdfs: (
-            Setting::size(concat!("celeborn.quota.", $name, ".hdfsBytesWritten"), "0", ""),
-            Setting::integer(concat!("celeborn.quota.", $name, ".hdfsFileCount"), "0", ""),
+        store_bytes: Setting::size(
+            concat!("celeborn.quota.", $name, ".hdfsBytesWritten"),
+            "0",
+            concat!("The most bytes that ", $whose, " may have in the remote store, or 0 for no limit."),
         ),
+        store_files: Setting::integer(concat!("celeborn.quota.", $name, ".hdfsFileCount"), "0", ""),
     }),*]};
 }
 
@@ -72,7 +75,12 @@ static SCOPES: [Scope; 3] = scopes!(
 pub(super) fn declarations() -> impl Iterator<Item = Declaration> {
     let limits = SCOPES.iter().flat_map(|scope| {
         let (bytes, files) = (scope.bytes.declaration, scope.files.declaration);
-        [scope.enabled.declaration, bytes, files]
+        [
+            scope.enabled.declaration,
+            bytes,
+            files,
+            scope.store_bytes.declaration,
+        ]
     });
     limits.chain([ENABLED.declaration, INTERRUPTS.declaration])
 }
@@ -83,8 +91,8 @@ pub(super) fn keys() -> impl Iterator<Item = Key> {
             Key::new(&scope.enabled, Reach::System),
             Key::new(&scope.bytes, scope.reach),
             Key::new(&scope.files, scope.reach),
-            Key::new(&scope.hdfs.0, scope.reach),
-            Key::new(&scope.hdfs.1, scope.reach),
+            Key::new(&scope.store_bytes, scope.reach),
+            Key::new(&scope.store_files, scope.reach),
         ]
     });
     limits.chain([&ENABLED, &INTERRUPTS].map(|flag| Key::new(flag, Reach::System)))
@@ -107,6 +115,11 @@ impl Scope {
         &SCOPES[usize::from(holder.0.is_empty()) + usize::from(holder.1.is_empty())]
     }
 
+    /// Those of its limits, in the order of an [`Amount`].
+    fn keys(&self) -> [&'static str; 3] {
+        [self.bytes.key(), self.files.key(), self.store_bytes.key()]
+    }
+
     /// Whose quota of this kind the user with this key counts towards. What the table of usage
     /// has no room to name counts only for the cluster.
     fn holder<'a>(&self, user_key: &'a str) -> Option<Holder<'a>> {
@@ -121,7 +134,7 @@ impl Scope {
 
 struct Quota<'a> {
     holder: Holder<'a>,
-    limits: [Option<u64>; 2],
+    limits: [Option<u64>; 3],
 }
 
 impl<'a> Quota<'a> {
@@ -131,9 +144,10 @@ impl<'a> Quota<'a> {
             [&ENABLED, &scope.enabled].map(|flag| levels.system(flag) != Some(false)) == [true; 2];
         let bytes = levels.inherited(&scope.bytes, tenant, user);
         let files = levels.inherited(&scope.files, tenant, user);
+        let in_store = levels.inherited(&scope.store_bytes, tenant, user);
         // Celeborn has two ways to say that there is no limit: 0 or less, and the largest number.
         let is_limit = |limit: &u64| applies && (1..i64::MAX as u64).contains(limit);
-        let limits = [bytes, files.map(|count| count.max(0) as u64)];
+        let limits = [bytes, files.map(|count| count.max(0) as u64), in_store];
         Self {
             holder,
             limits: limits.map(|limit| limit.filter(is_limit)),
@@ -149,7 +163,10 @@ impl<'a> Quota<'a> {
             Scope::of(self.holder),
             Level::named(self.holder.0, self.holder.1),
         );
-        let (unit, key) = [("bytes", scope.bytes.key()), ("files", scope.files.key())][which];
+        let (unit, key) = (
+            ["bytes", "files", "bytes remotely"][which],
+            scope.keys()[which],
+        );
         let (used, limit) = (used[which], self.limits[which].unwrap_or_default());
         format!("{level} stores {used} {unit}, and the limit is {limit} by {key}")
     }
@@ -166,11 +183,11 @@ impl Snapshot {
     /// Those of the cluster, of all who store anything, and of all with a limit of their own.
     pub fn rows(&self) -> Vec<pb::Quota> {
         let levels = &self.levels;
-        let mut used = BTreeMap::from([(("", ""), [0; 2])]);
+        let mut used = BTreeMap::from([(("", ""), [0; 3])]);
         for (tenant, user, values) in levels.iter() {
             let scope = Scope::of((tenant, user));
-            if values.contains_key(scope.bytes.key()) || values.contains_key(scope.files.key()) {
-                used.extend([((tenant, ""), [0; 2]), ((tenant, user), [0; 2])]);
+            if scope.keys().iter().any(|&key| values.contains_key(key)) {
+                used.extend([((tenant, ""), [0; 3]), ((tenant, user), [0; 3])]);
             }
         }
         for (key, stored) in &self.stored {
@@ -179,17 +196,21 @@ impl Snapshot {
                 *sum = add(*sum, *stored);
             }
         }
-        let rows = used.into_iter().map(|(holder, [stored_bytes, files])| {
-            let [max_bytes, max_files] = Quota::of(holder, levels).limits;
-            pb::Quota {
-                tenant: holder.0.to_owned(),
-                user: holder.1.to_owned(),
-                stored_bytes,
-                files,
-                max_bytes,
-                max_files,
-            }
-        });
+        let rows = used
+            .into_iter()
+            .map(|(holder, [stored_bytes, files, store_bytes])| {
+                let [max_bytes, max_files, max_store_bytes] = Quota::of(holder, levels).limits;
+                pb::Quota {
+                    tenant: holder.0.to_owned(),
+                    user: holder.1.to_owned(),
+                    stored_bytes,
+                    files,
+                    max_bytes,
+                    max_files,
+                    store_bytes,
+                    max_store_bytes,
+                }
+            });
         rows.collect()
     }
 }
@@ -200,7 +221,7 @@ impl Cluster {
         let key = user.key();
         SCOPES.iter().find_map(|scope| {
             let quota = Quota::of(scope.holder(&key)?, self.dynamic.levels());
-            if quota.limits == [None; 2] {
+            if quota.limits == [None; 3] {
                 return None;
             }
             let prefix = match scope.reach {
@@ -209,8 +230,8 @@ impl Cluster {
                 Reach::System => "",
             };
             let sharers = self.workers.usage.users_with_prefix(prefix);
-            let used = sharers.fold([0; 2], |sum, user| add(sum, user.stored()));
-            let which = (0..2).find(|&which| quota.is_reached(used, which))?;
+            let used = sharers.fold([0; 3], |sum, user| add(sum, user.stored()));
+            let which = (0..3).find(|&which| quota.is_reached(used, which))?;
             Some(quota.describe(used, which))
         })
     }
@@ -273,7 +294,7 @@ impl Cluster {
                         Prospect::Staying => {}
                     }
                 }
-                for which in 0..2 {
+                for which in 0..3 {
                     candidates.sort_by_key(|(_, amount)| amount[which]);
                     while quota.is_reached(rest, which)
                         && let Some((id, amount)) = candidates.pop()
@@ -297,9 +318,9 @@ pub(super) fn verdict(objection: Option<String>) -> pb::CheckQuotaResponse {
 }
 
 fn add(sum: Amount, more: Amount) -> Amount {
-    [0, 1].map(|which| sum[which].saturating_add(more[which]))
+    [0, 1, 2].map(|which| sum[which].saturating_add(more[which]))
 }
 
 fn subtract(sum: Amount, part: Amount) -> Amount {
-    [0, 1].map(|which| sum[which].saturating_sub(part[which]))
+    [0, 1, 2].map(|which| sum[which].saturating_sub(part[which]))
 }

@@ -12,12 +12,16 @@ use tracing::warn;
 use super::keyring::Key;
 use super::reused_ids::ReusedIds;
 use crate::dynamic::{Levels, Member, Tags};
-use crate::protocol::{ShuffleKey, WorkerId};
+use crate::protocol::{ShuffleKey, WorkerId, pb};
 
 /// Of all keys.
 pub(super) const PREFIX: &str = "master/";
 const APPLICATION: &str = "master/application/";
+/// Its value is the cluster's id in the store.
+const CLUSTER: &str = "master/cluster";
 const EXCLUSION: &str = "master/exclusion/";
+/// Then the name of a worker's folder in the store.
+const NAME: &str = "master/name/";
 pub(super) const SECRET: &str = "master/secret/";
 /// Then a tenant, a user and a key, with backticks between. The value is the setting's text.
 const SETTING: &str = "master/setting/";
@@ -32,7 +36,9 @@ include!(concat!(env!("OUT_DIR"), "/stored.master.rs"));
 #[derive(Default)]
 pub(super) struct Stored {
     pub applications: Vec<(String, ApplicationRecord)>,
+    pub cluster: Option<String>,
     pub exclusions: Vec<WorkerId>,
+    pub names: Vec<(String, pb::NamedWorker)>,
     pub secrets: HashMap<String, Secret>,
     pub shuffles: Vec<(ShuffleKey, ShuffleRecord)>,
     pub workers: Vec<(WorkerId, WorkerRecord)>,
@@ -49,6 +55,10 @@ impl Stored {
             parse(name, value).map(|record| self.shuffles.push(record))
         } else if let Some(id) = key.strip_prefix(WORKER) {
             parse(id, value).map(|record| self.workers.push(record))
+        } else if let Some(name) = key.strip_prefix(NAME) {
+            parse(name, value).map(|record| self.names.push(record))
+        } else if key == CLUSTER {
+            (str::from_utf8(value).ok()).map(|id| self.cluster = Some(id.to_owned()))
         } else if let Some(id) = key.strip_prefix(EXCLUSION) {
             id.parse().ok().map(|id| self.exclusions.push(id))
         } else if let Some(name) = key.strip_prefix(SETTING) {
@@ -158,6 +168,15 @@ impl Journal {
 
     pub fn forget_worker(&self, id: &WorkerId) {
         self.remove(format!("{WORKER}{id}"));
+    }
+
+    pub fn cluster(&self, id: &str) {
+        self.put(CLUSTER.to_owned(), id.into());
+    }
+
+    pub fn name(&self, name: &str, holder: Option<&pb::NamedWorker>) {
+        let value = holder.map(Message::encode_to_vec);
+        self.pending.lock().insert(format!("{NAME}{name}"), value);
     }
 
     pub fn exclusion(&self, id: &WorkerId, is_excluded: bool) {

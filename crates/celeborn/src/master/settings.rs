@@ -38,6 +38,13 @@ const PARTITION_SIZE: Setting<u64> = Setting::size(
     "The space that a slot is expected to take, until applications have reported theirs.",
 );
 
+const SWEEP_INTERVAL: Setting<Duration> = Setting::millis(
+    "croupier.store.sweepInterval",
+    "10min",
+    "How often the leading master looks through the remote store for shuffles that have ended and \
+     that no worker has deleted.",
+);
+
 const ELECTION_TIMEOUT: Setting<Duration> = Setting::millis(
     "croupier.master.electionTimeout",
     "500ms",
@@ -54,6 +61,7 @@ pub(super) fn declarations() -> Vec<Declaration> {
         MAX_WORKERS.declaration,
         MIN_WORKERS.declaration,
         PARTITION_SIZE.declaration,
+        SWEEP_INTERVAL.declaration,
         ELECTION_TIMEOUT.declaration,
         peers::PEERS.declaration,
         peers::ENABLED.declaration,
@@ -72,6 +80,7 @@ pub(super) struct Config {
     pub election_timeout: Duration,
     pub worker_timeout: Duration,
     pub application_timeout: Duration,
+    pub sweep_interval: Duration,
     pub max_workers: usize,
     pub min_workers: usize,
     pub partition_size: u64,
@@ -93,6 +102,7 @@ impl Config {
             election_timeout,
             worker_timeout: worker_timeout(settings)?,
             application_timeout: timeout(settings, APPLICATION_TIMEOUT)?,
+            sweep_interval: timeout(settings, SWEEP_INTERVAL)?,
             max_workers: settings.get(&MAX_WORKERS)?,
             min_workers: settings.get(&MIN_WORKERS)?,
             partition_size: settings.get(&PARTITION_SIZE)?,

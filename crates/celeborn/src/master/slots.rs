@@ -25,6 +25,8 @@ const NO_PEER: u32 = u32::MAX;
 pub(super) struct Candidate<'a> {
     pub id: &'a Arc<WorkerId>,
     pub rack: &'a str,
+    /// Then what does not fit on its disks moves there.
+    pub has_store: bool,
     /// Their `used_slots` are raised by what is placed.
     pub disks: &'a mut [pb::DiskInfo],
 }
@@ -175,9 +177,11 @@ fn targets(request: &pb::RequestSlots, all: &[Candidate], partition_size: u64) -
         LATENCY_FLOOR_NANOS + info.avg_flush_time.max(0) as f64 + info.avg_fetch_time.max(0) as f64
     };
     let usual = disks().map(|(.., info)| latency(info)).sum::<f64>() / disks().count() as f64;
+    let most_free = disks().map(|(.., info)| info.usable_space).max();
     let target = |(worker, disk, info): (usize, usize, &pb::DiskInfo)| {
         // Promised space is only an estimate, so it lowers the weight and never closes a disk.
-        let free = info.usable_space as f64;
+        let free =
+            (most_free.filter(|_| all[worker].has_store)).unwrap_or(info.usable_space) as f64;
         let promised = info.used_slots.max(0) as f64 * partition_size as f64;
         Target {
             worker,

@@ -5,7 +5,7 @@ use tracing::warn;
 
 use super::dynamic::Dynamic;
 use crate::dynamic::{Key, Reach, TagExpression};
-use crate::protocol::pb;
+use crate::protocol::{StorageType, pb};
 
 const ENABLED: Setting<bool> = Setting::flag(
     "celeborn.tags.enabled",
@@ -42,6 +42,8 @@ pub(super) const KEYS: &[Key] = &[
 pub(super) struct Needs {
     tags: TagExpression,
     pub replicas: bool,
+    /// It will have nothing but a remote store.
+    pub store: bool,
 }
 
 impl Needs {
@@ -50,6 +52,7 @@ impl Needs {
         Ok(Self {
             tags: tags.map_err(|expected| format!("{}: expected {expected}", EXPRESSION.key()))?,
             replicas: request.should_replicate,
+            store: StorageType::check_served(request.available_storage_types, false).is_err(),
         })
     }
 }

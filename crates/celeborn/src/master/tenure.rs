@@ -18,6 +18,7 @@ use super::drivers::Drivers;
 use super::dynamic::Dynamic;
 use super::keyring::Keyring;
 use super::metrics::Metrics;
+use super::names::Names;
 use super::records::{Journal, Stored};
 use super::settings::Config;
 use super::workers::Workers;
@@ -45,6 +46,7 @@ pub(super) struct Cluster {
     pub applications: Applications,
     pub drivers: Drivers,
     pub dynamic: Dynamic,
+    pub names: Names,
     pub workers: Workers,
     pub partition_size: u64,
     pub next_quota_review: Instant,
@@ -65,10 +67,13 @@ impl Tenure {
         keyring.share(group, &journal);
         let applications =
             Applications::recover(stored, journal.clone(), config.application_timeout, now);
+        // Masters without state adopt applications for one time-out.
+        let retention = (config.application_timeout).saturating_add(config.worker_timeout);
         let cluster = Cluster {
             drivers: Drivers::new(&applications, now),
             applications,
             dynamic: Dynamic::recover(stored, journal.clone(), config.sources.clone()),
+            names: Names::recover(stored, journal.clone(), retention),
             workers: Workers::recover(stored, journal.clone(), config.worker_timeout, now),
             partition_size: config.partition_size,
             last_sweep: now,
@@ -169,6 +174,7 @@ impl Cluster {
             warn!("application {app_id} has timed out, and its shuffles expire");
         }
         self.workers.sweep(now);
+        self.names.sweep(&self.applications, &self.workers, now);
         self.change_dynamic(now, Dynamic::follow_file);
         self.drivers.sweep(&self.applications, &self.workers);
     }

@@ -13,7 +13,7 @@ use super::usage::{self, Share, Usage};
 use crate::protocol::pb::{self, WorkerEvent, WorkerState};
 use crate::protocol::{StorageType, WorkerId};
 
-const MAX_WORKERS: usize = 10_000;
+pub(super) const MAX_WORKERS: usize = 10_000;
 const MAX_DISKS: usize = 64;
 const MAX_NAME_BYTES: usize = 600;
 /// How long a worker that has gone stays in the list.
@@ -217,6 +217,11 @@ impl Workers {
         known.map_or(self.listening_since.is_none(), Worker::is_gone)
     }
 
+    /// Whether any that has not gone has a store.
+    pub fn any_has_store(&self) -> bool {
+        (self.all.values()).any(|worker| worker.record.has_store && !worker.is_gone())
+    }
+
     pub fn register(
         &mut self,
         id: WorkerId,
@@ -247,6 +252,7 @@ impl Workers {
             event: event.into(),
             is_drained: false,
             internal_port: request.internal_port,
+            has_store: request.has_store,
             ..earlier
         };
         info!("worker {id} has registered");
@@ -289,6 +295,7 @@ impl Workers {
             worker.note_state(state);
             worker.state_since = status.state_start_time;
             worker.record.disks = request.disks;
+            worker.record.has_store = request.has_store;
             worker.is_overloaded = request.high_workload;
             worker.silent_since = now;
             worker.heard_at = Some(epoch_millis());
@@ -401,6 +408,7 @@ impl Workers {
                 record.event,
                 record.is_drained,
                 record.interruption_at,
+                record.has_store,
                 record.disks.iter().any(takes_files),
             )
         };

@@ -9,6 +9,7 @@ use tracing::{info, warn};
 
 use super::Shared;
 use super::masters::{AskError, Masters};
+use super::name::inquiry;
 use super::readiness::Readiness;
 use super::usage::{self, Reporter};
 use crate::master::Standing;
@@ -49,7 +50,7 @@ impl<'a> Heartbeat<'a> {
         let mut changes = shared.life.subscribe();
         loop {
             changes.mark_unchanged();
-            let was_near_a_limit = shared.data.is_near_a_limit();
+            let was_overloaded = is_overloaded(shared);
             let outcome = self.beat().await;
             match &outcome {
                 Ok(()) => shared.absence.lock().was_in_touch = true,
@@ -71,7 +72,7 @@ impl<'a> Heartbeat<'a> {
                     tokio::select! {
                         () = sleep(interval) => continue,
                         _ = changes.changed() => continue,
-                        () = workload_changed(shared, was_near_a_limit) => continue,
+                        () = workload_changed(shared, was_overloaded) => continue,
                         () = usage_changed(shared, &mut self.usage, self.report_interval) => continue,
                         () = self.masters.hung_up() => {}
                     }
@@ -98,6 +99,7 @@ impl<'a> Heartbeat<'a> {
             let reply: pb::HeartbeatFromWorkerResponse = self.masters.ask(&report).await?;
             self.shared.runs.note(&reply);
             self.shared.note_settings(&reply);
+            self.shared.note_cluster(&reply);
             // Celeborn's master calls everything expired that it does not know, even this worker.
             if !reply.registered && !Bug::NoRejoin.is_planted() {
                 self.announced = None;
@@ -140,7 +142,12 @@ impl<'a> Heartbeat<'a> {
     }
 
     async fn register(&mut self) -> Result<(), AskError> {
-        let report = self.report(&self.shared.data.shuffles());
+        let shared = self.shared;
+        if shared.has_store() {
+            shared.note_cluster(&self.masters.ask(&inquiry(&shared.id.host, "")).await?);
+            shared.settle_in().await;
+        }
+        let report = self.report(&shared.data.shuffles());
         let request = pb::RegisterWorker {
             host: report.host,
             rpc_port: report.rpc_port,
@@ -152,6 +159,11 @@ impl<'a> Heartbeat<'a> {
             request_id: report.request_id,
             internal_port: self.shared.internal_port,
             network_location: self.shared.config.rack.clone(),
+            has_store: report.has_store,
+            durable_name: match shared.config.is_durable && shared.has_store() {
+                true => shared.name.clone(),
+                false => String::new(),
+            },
         };
         let reply: pb::RegisterWorkerResponse = self.masters.ask(&request).await?;
         reply
@@ -183,10 +195,13 @@ impl<'a> Heartbeat<'a> {
 
     /// A worker that is reported lost has its files given up, so one that will be back is not.
     pub async fn say_goodbye(&mut self) -> Result<(), AskError> {
+        if self.shared.data.is_superseded() {
+            return Ok(());
+        }
         let (state, held) = (self.shared.life.borrow().state, self.shared.data.shuffles());
         let was_draining =
             state == WorkerState::InDecommission || self.shared.identity.lock().is_decommissioned;
-        if was_draining && held.is_empty() {
+        if was_draining && self.shared.holds_nothing() {
             // A worker that held nothing may be done before a heartbeat has said so.
             self.report_decommission().await?;
         } else if state == WorkerState::InGraceful {
@@ -229,15 +244,22 @@ impl<'a> Heartbeat<'a> {
             consumption: usage::consumption(shuffles),
             traffic: None,
             settings_fingerprint: Some(shared.dynamic.fingerprint()),
-            high_workload: shared.data.is_near_a_limit(),
+            high_workload: is_overloaded(shared),
+            has_store: shared.has_store(),
+            asked_name: String::new(),
             worker_status: Some(shared.life.borrow().status()),
         }
     }
 }
 
+/// Reservations would fail, or wait.
+fn is_overloaded(shared: &Shared) -> bool {
+    shared.data.is_near_a_limit() || shared.data.is_waiting_for_store()
+}
+
 /// A table can fill between two heartbeats, and Spark can fall back only before it has slots.
-async fn workload_changed(shared: &Shared, was_near_a_limit: bool) {
-    while shared.data.is_near_a_limit() == was_near_a_limit {
+async fn workload_changed(shared: &Shared, was_overloaded: bool) {
+    while is_overloaded(shared) == was_overloaded {
         sleep(WORKLOAD_INTERVAL).await;
     }
 }

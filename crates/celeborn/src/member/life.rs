@@ -76,7 +76,9 @@ impl Shared {
         let mut changes = self.life.subscribe();
         loop {
             let state = changes.borrow_and_update().state;
-            let is_empty = || self.data.shuffles().is_empty();
+            // A superseded worker commits nothing more, and its files are its successor's.
+            let is_empty = || self.data.is_superseded() || self.holds_nothing();
+            let is_closed = || self.data.is_superseded() || self.data.open_slots() == 0;
             tokio::select! {
                 _ = changes.changed() => {}
                 () = until(is_empty), if state == State::InDecommissionThenIdle => {
@@ -84,7 +86,7 @@ impl Shared {
                 }
                 () = within(self.config.decommission_timeout, "shuffles", is_empty),
                     if state == State::InDecommission => return,
-                () = within(self.config.graceful_timeout, "open files", || self.data.open_slots() == 0),
+                () = within(self.config.graceful_timeout, "open files", is_closed),
                     if state == State::InGraceful => return,
                 () = async {}, if state == State::InExit => return,
             }
@@ -101,7 +103,7 @@ async fn within(limit: Duration, what: &str, are_gone: impl Fn() -> bool) {
     }
 }
 
-async fn until(holds: impl Fn() -> bool) {
+pub(super) async fn until(holds: impl Fn() -> bool) {
     while !holds() {
         tokio::time::sleep(CHECK_INTERVAL).await;
     }

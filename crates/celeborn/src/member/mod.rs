@@ -8,6 +8,7 @@ mod kept;
 mod life;
 mod masters;
 mod metrics;
+mod name;
 mod ports;
 mod readiness;
 mod runs;
@@ -23,7 +24,6 @@ use std::time::Duration;
 
 use croupier_base::metrics::Metric;
 use croupier_base::settings::{Declaration, SettingError, Settings};
-use croupier_disk::Faults;
 use croupier_net::{Link, Listener, Server};
 use croupier_state::{CommitError, Store};
 use parking_lot::Mutex;
@@ -38,17 +38,19 @@ pub use self::identity::{Identity, interface_addresses};
 use self::life::Life;
 use self::masters::Masters;
 use self::metrics::Metrics;
+use self::name::SUPERSEDED;
+pub use self::name::{former_identity, name_is_taken};
 pub use self::ports::Listeners;
 use self::readiness::{Absence, Readiness};
 use self::runs::Runs;
 use self::secrets::SecretCache;
 use self::settings::Config;
-pub use self::settings::{ADVERTISE, INTERNAL_MASTERS, MASTERS, masters};
+pub use self::settings::{ADVERTISE, INTERNAL_MASTERS, MASTERS, NAME, RPC_PORT, masters};
 use self::successions::Successions;
 use crate::master::Standing;
 use crate::protocol::{Address, WorkerId, pb};
 use crate::security::{Module, Security, wants_internal_ports};
-use crate::worker::{self, DataPlane, Port, Secure, ShuffleStatus};
+use crate::worker::{self, Backing, DataPlane, Port, Secure, ShuffleStatus};
 
 /// One master gets at least this long to answer, however short the beat.
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
@@ -75,6 +77,7 @@ pub struct Member(Arc<Shared>);
 struct Shared {
     config: Config,
     id: WorkerId,
+    name: String,
     internal_port: i32,
     identity: Mutex<Identity>,
     store: Arc<Store>,
@@ -103,31 +106,10 @@ impl Member {
         default_dir: &Path,
         listeners: Listeners,
         masters: Vec<Address>,
-    ) -> Result<(Self, Vec<Server>), StartError> {
-        Self::start_with_faults(
-            settings,
-            store,
-            security,
-            default_dir,
-            listeners,
-            masters,
-            None,
-        )
-    }
-
-    /// As [`start`](Self::start), with disks that a test controls.
-    pub fn start_with_faults(
-        settings: &Settings,
-        store: Arc<Store>,
-        security: Arc<Security>,
-        default_dir: &Path,
-        listeners: Listeners,
-        masters: Vec<Address>,
-        faults: Option<Arc<dyn Faults>>,
+        backing: Backing,
     ) -> Result<(Self, Vec<Server>), StartError> {
         let config = Config::new(settings)?;
-        let data =
-            DataPlane::open_with_faults(settings, default_dir, Some(secure(&security)), faults)?;
+        let data = DataPlane::open_on(settings, default_dir, Some(secure(&security)), backing)?;
         let (id, identity) = identify(&store, &config, &listeners)?;
         identity.store(&store).wait()?;
         let connection = || {
@@ -152,6 +134,7 @@ impl Member {
             epochs: Epochs::recall(store.clone(), Instant::now()),
             successions: Successions::recall(store.clone(), &data, Instant::now()),
             masters: connection()?.into(),
+            name: config.name_at(&id.host),
             config,
             // Without one, Celeborn's own workers give their RPC port.
             internal_port: match listeners.internal {
@@ -169,6 +152,7 @@ impl Member {
             readiness: Readiness::Unknown.into(),
             metrics: Metrics::default(),
         });
+        shared.move_back_in();
         let servers = listeners.serve(&shared)?;
         Ok((Self(shared), servers))
     }
@@ -198,7 +182,7 @@ impl Member {
         let mut heartbeat = Heartbeat::new(&self.0, &mut masters);
         tokio::select! {
             () = self.0.finished() => {}
-            never = heartbeat.keep_beating() => match never {},
+            never = self.0.until_superseded(heartbeat.keep_beating()) => match never {},
             never = self.0.keep_reading_settings() => match never {},
         }
         match tokio::time::timeout(GOODBYE_PATIENCE, heartbeat.say_goodbye()).await {
@@ -220,6 +204,9 @@ impl Member {
 
     /// Why it is not in touch, if it is not.
     pub fn absence(&self) -> Option<String> {
+        if self.0.data.is_superseded() {
+            return Some(SUPERSEDED.to_owned());
+        }
         (!self.is_in_touch()).then(|| self.0.absence.lock().to_string())
     }
 
@@ -227,7 +214,10 @@ impl Member {
     pub fn obstacle(&self) -> Option<String> {
         match self.standing() {
             Standing::Available => {
-                (self.absence()).or_else(|| self.0.readiness.lock().obstacle(Instant::now()))
+                let is_waiting = self.0.data.is_waiting_for_store();
+                (self.absence())
+                    .or_else(|| is_waiting.then(|| "it waits for its store".to_owned()))
+                    .or_else(|| self.0.readiness.lock().obstacle(Instant::now()))
             }
             standing => Some(format!("it is {}", standing.name())),
         }
@@ -244,6 +234,16 @@ impl Member {
     /// Its identity.
     pub fn id(&self) -> &WorkerId {
         &self.0.id
+    }
+
+    /// Its name in the store.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Its cluster's id in the store, once a master has told it.
+    pub fn cluster(&self) -> Option<String> {
+        self.0.identity.lock().clusters.last().cloned()
     }
 
     /// Whether it takes new files, by its own choice.

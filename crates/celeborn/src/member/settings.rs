@@ -6,6 +6,7 @@ use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
 
 use crate::master::worker_timeout;
 use crate::protocol::{Address, is_plain_host, parse_address_or_host};
+use crate::worker::DURABLE_COMMITS;
 
 /// The masters to join.
 pub const MASTERS: Setting<Vec<String>> = Setting::list(
@@ -25,6 +26,19 @@ pub const ADVERTISE: Setting<String> = Setting::text(
     "",
     "The name or address at which others reach this worker. It is remembered. By default the \
      address that it binds, or else that of the first network interface.",
+);
+/// What a worker's files lie under in the store.
+pub const NAME: Setting<String> = Setting::text(
+    "croupier.worker.name",
+    "",
+    "This worker's name in the remote store. With durable commits, whoever starts under it takes \
+     over its files and its ports. By default its host, with its RPC port if that is set.",
+);
+/// The port that drivers call.
+pub const RPC_PORT: Setting<u16> = Setting::port(
+    "celeborn.worker.rpc.port",
+    "0",
+    "A worker's port for drivers. With 0 it picks one, and keeps it.",
 );
 const RACK: Setting<String> = Setting::text(
     "croupier.worker.rack",
@@ -57,6 +71,7 @@ pub(super) const DECLARATIONS: &[Declaration] = &[
     MASTERS.declaration,
     INTERNAL_MASTERS.declaration,
     ADVERTISE.declaration,
+    NAME.declaration,
     RACK.declaration,
     GRACEFUL_TIMEOUT.declaration,
     DECOMMISSION_TIMEOUT.declaration,
@@ -68,6 +83,9 @@ pub(super) struct Config {
     pub advertise: Option<String>,
     /// A host that was worked out from other settings ends with them.
     pub remembers_advertised: bool,
+    name: String,
+    rpc_port: u16,
+    pub is_durable: bool,
     pub rack: String,
     pub beat_interval: Duration,
     pub graceful_timeout: Duration,
@@ -86,6 +104,9 @@ impl Config {
         Ok(Self {
             advertise,
             remembers_advertised: settings.origin(ADVERTISE.key()).is_none(),
+            name: settings.get(&NAME)?,
+            rpc_port: settings.get(&RPC_PORT)?,
+            is_durable: settings.get(&DURABLE_COMMITS)?,
             rack: settings.get(&RACK)?,
             beat_interval: worker_timeout(settings)? / 4,
             graceful_timeout: settings.get(&GRACEFUL_TIMEOUT)?,
@@ -93,6 +114,15 @@ impl Config {
             top_applications: settings.get(&TOP_APPLICATIONS)?.try_into().unwrap_or(0),
             top_application_bytes: settings.get(&TOP_APPLICATION_BYTES)?,
         })
+    }
+
+    /// The name of a worker on this host.
+    pub fn name_at(&self, host: &str) -> String {
+        match (&*self.name, self.rpc_port) {
+            ("", 0) => host.to_owned(),
+            ("", port) => format!("{host}-{port}"),
+            (name, _) => name.to_owned(),
+        }
     }
 }
 

@@ -19,9 +19,11 @@ pub(super) fn consumption(shuffles: &[ShuffleStatus]) -> Consumption {
         let held = consumption.entry(user_of(shuffle).key()).or_default();
         held.disk_bytes_written += shuffle.bytes as i64;
         held.disk_file_count += shuffle.files as i64;
+        held.hdfs_bytes_written += shuffle.store_bytes as i64;
         let part = (held.applications.entry(shuffle.key.app_id.clone())).or_default();
         part.disk_bytes_written += shuffle.bytes as i64;
         part.disk_file_count += shuffle.files as i64;
+        part.hdfs_bytes_written += shuffle.store_bytes as i64;
     }
     consumption
 }

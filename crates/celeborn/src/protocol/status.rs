@@ -103,15 +103,21 @@ impl StorageType {
         mask == 0 || mask & bit != 0
     }
 
-    /// Refuses, by name, a mask that allows nothing that a worker itself holds.
-    pub fn check_served(mask: i32) -> Result<(), String> {
-        if Self::Hdd.is_in(mask) || Self::Memory.is_in(mask) {
+    /// Refuses, by name, a mask that allows nothing that a worker holds. Any store will do for one
+    /// that asks for a store, since the client reads from the worker.
+    pub fn check_served(mask: i32, has_store: bool) -> Result<(), String> {
+        let is_remote = [Self::Hdfs, Self::Oss, Self::S3].map(|kind| kind.is_in(mask));
+        if Self::Hdd.is_in(mask)
+            || Self::Memory.is_in(mask)
+            || (has_store && is_remote.contains(&true))
+        {
             return Ok(());
         }
         let wanted = Self::ALL.iter().filter(|kind| kind.is_in(mask));
         let wanted: Vec<_> = wanted.map(|kind| kind.name()).collect();
         Err(format!(
-            "storage types [{}] are not supported: add HDD or SSD to celeborn.storage.availableTypes",
+            "storage types [{}] are not supported: add HDD or SSD to celeborn.storage.availableTypes, \
+             or give the workers a store",
             wanted.join(", ")
         ))
     }

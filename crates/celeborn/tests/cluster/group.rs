@@ -11,6 +11,7 @@ use croupier_state::{Batch, Store};
 
 use crate::master::{beat, expired, register, slots};
 use crate::security::{self, log_in, with_cluster_secret, with_key};
+use crate::store;
 use crate::support::*;
 use crate::tenants::{self, USER_BYTES};
 
@@ -486,4 +487,26 @@ async fn settings_and_tags_given_to_a_follower_outlast_a_failover_and_a_restart_
     group.masters = [None, None, None];
     group.start_all().await;
     assert_in_force(&group).await;
+}
+
+#[tokio::test]
+async fn the_cluster_s_id_and_a_durable_worker_s_ports_outlast_the_leader() {
+    let mut group = Group::start(settings(&[])).await;
+    let (machine, ports) = (
+        Machine::with(&Default::default()),
+        group.hosts.each_ref().map(Machine::port),
+    );
+    let worker = machine.worker(&store::durable("w"), &ports).await;
+    eventually("it has joined", || worker.is_in_touch()).await;
+    let (id, cluster) = (worker.id().clone(), worker.cluster());
+    drop(worker);
+    machine.wipe();
+    let leader = group.leader().await;
+    group.masters[leader] = None;
+
+    let identity = store::former(&store::durable("w"), &ports).await.unwrap();
+    assert_eq!(identity.ports, store::ports_of(&id));
+    let worker = machine.worker(&store::durable("w"), &ports).await;
+    eventually("it has joined", || worker.is_in_touch()).await;
+    assert_eq!(worker.cluster(), cluster);
 }

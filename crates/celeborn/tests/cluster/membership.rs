@@ -17,7 +17,7 @@ use crate::support::{
 };
 
 /// Plays a master, whose replies have the bodies that `answer` gives.
-fn play_master(
+pub fn play_master(
     machine: &Machine,
     answer: impl Fn(Bare) -> Vec<u8> + Send + Sync + 'static,
 ) -> Server {

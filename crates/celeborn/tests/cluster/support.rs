@@ -13,9 +13,12 @@ use croupier_celeborn::member::{Listeners, Member};
 use croupier_celeborn::protocol::control::{Content, MASTER, Request};
 use croupier_celeborn::protocol::{Header, Location, Prefix, Typed, WorkerId, pb};
 use croupier_celeborn::security::Security;
+use croupier_celeborn::worker::Backing;
 use croupier_net::{Closed, Link, Options, Server};
 use croupier_raft::testing::HangingDirectory;
 use croupier_state::Store;
+use croupier_storage::remote::RemoteStore;
+use croupier_storage::remote::testing::MemoryStore;
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
@@ -60,6 +63,7 @@ pub struct Machine {
     directory: TempDir,
     listeners: [TcpListener; 5],
     pub log: Arc<HangingDirectory>,
+    remote: Option<MemoryStore>,
 }
 
 impl Machine {
@@ -69,6 +73,15 @@ impl Machine {
             log: HangingDirectory::new(directory.path().join("state")).into(),
             directory,
             listeners: std::array::from_fn(|_| TcpListener::bind((HOST, 0)).unwrap()),
+            remote: None,
+        }
+    }
+
+    /// One whose master or worker has this remote store.
+    pub fn with(remote: &MemoryStore) -> Self {
+        Self {
+            remote: Some(remote.clone()),
+            ..Self::new()
         }
     }
 
@@ -101,6 +114,12 @@ impl Machine {
         std::fs::remove_dir_all(self.state()).unwrap();
     }
 
+    /// Leaves a worker nothing but its ports.
+    pub fn wipe(&self) {
+        self.lose_state();
+        std::fs::remove_dir_all(self.data()).unwrap();
+    }
+
     pub async fn connect(&self) -> Connection {
         Connection::open(HOST, self.port()).await.unwrap()
     }
@@ -126,6 +145,7 @@ impl Machine {
             security,
             start_empty: false,
             leave_group: false,
+            remote: self.remote.clone().map(RemoteStore::new),
         };
         let runtime = Builder::new_multi_thread()
             .worker_threads(1)
@@ -175,7 +195,15 @@ impl Machine {
             .map(|&port| (HOST.to_owned(), port))
             .collect();
         let (settings, kept, data) = (settings.clone(), store.clone(), self.data());
-        let start = move || Member::start(&settings, kept, security, &data, listeners, masters);
+        let backing = Backing {
+            store: self.remote.clone().map(RemoteStore::new),
+            ..Backing::default()
+        };
+        let start = move || {
+            Member::start(
+                &settings, kept, security, &data, listeners, masters, backing,
+            )
+        };
         let (member, servers) = tokio::task::spawn_blocking(start).await.unwrap().unwrap();
         let task = tokio::spawn(member.clone().run());
         soon(member.first_contact()).await;

@@ -41,6 +41,8 @@ pub(super) enum Refused {
 pub(super) struct Application {
     pub user: pb::UserIdentifier,
     shuffles: BTreeMap<i32, Shuffle>,
+    /// By this leader.
+    pub first_seen: Instant,
     /// When it was last heard of, or ended.
     pub last_seen: Instant,
     finished: BTreeSet<i32>,
@@ -239,18 +241,22 @@ impl Applications {
         Ok(())
     }
 
-    /// Whether a worker should delete a shuffle that it holds. One that may be live is adopted.
+    /// Whether a shuffle's data may be deleted.
+    pub fn is_over(&self, key: &ShuffleKey) -> bool {
+        match self.all.get(&key.app_id) {
+            Some(known) if known.shuffles.contains_key(&key.shuffle_id) => false,
+            Some(known) => known.has_ended || known.finished.contains(&key.shuffle_id),
+            None => self.listening_since.is_none() || Bug::HastyExpiry.is_planted(),
+        }
+    }
+
+    /// The same, for a shuffle that a worker holds. One that may be live is adopted.
     pub fn has_expired(&mut self, key: &ShuffleKey, now: Instant) -> bool {
         let last_seen = match self.all.get(&key.app_id) {
             Some(known) if known.shuffles.contains_key(&key.shuffle_id) => return false,
-            Some(known) if known.has_ended || known.finished.contains(&key.shuffle_id) => {
-                return true;
-            }
+            _ if self.is_over(key) => return true,
             // A worker's word is no sign of the application's life.
-            Some(known) => known.last_seen,
-            None if Bug::HastyExpiry.is_planted() => return true,
-            None if self.listening_since.is_some() => now,
-            None => return true,
+            known => known.map_or(now, |known| known.last_seen),
         };
         // What there is no room for stays on the worker, and is reported again.
         let _ = self.register(key, last_seen);
@@ -287,6 +293,7 @@ impl Application {
         Self {
             user: pb::UserIdentifier::default(),
             shuffles: BTreeMap::new(),
+            first_seen: now,
             last_seen: now,
             finished: BTreeSet::new(),
             has_ended: false,

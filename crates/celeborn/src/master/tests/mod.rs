@@ -1,6 +1,7 @@
 //! The master's rules, with the time passed in.
 
 mod expiry;
+mod names;
 mod placement;
 mod readiness;
 mod standing;

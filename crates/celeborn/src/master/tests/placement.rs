@@ -10,6 +10,9 @@ use crate::protocol::{Location, Mode, Place, Row, pb};
 /// A rack, a host and one disk.
 type Machine = (u8, u8, pb::DiskInfo);
 
+/// The machines in this rack have a store.
+const WITH_STORE: &str = "255";
+
 fn request(partitions: i32, should_replicate: bool) -> pb::RequestSlots {
     pb::RequestSlots {
         partition_ids: (0..partitions).collect(),
@@ -32,9 +35,12 @@ fn place(
             [disk.clone()],
         )
     }));
-    let candidates = workers
-        .iter_mut()
-        .map(|(id, rack, disks)| Candidate { id, rack, disks });
+    let candidates = workers.iter_mut().map(|(id, rack, disks)| Candidate {
+        id,
+        rack,
+        has_store: rack == WITH_STORE,
+        disks,
+    });
     let rng = &mut fastrand::Rng::with_seed(seed);
     let candidates = &mut Vec::from_iter(candidates);
     let placement = slots::place(request, candidates, most, 64 << 20, rng)?;
@@ -59,6 +65,14 @@ fn shares(disks: [pb::DiskInfo; 2]) -> [usize; 2] {
 fn slots_follow_free_space() {
     let [small, large] = shares([disk(100), disk(300)]);
     assert!(small.abs_diff(250) <= 1, "{small} and {large}");
+}
+
+#[test]
+fn a_small_disk_with_a_store_behind_it_gets_as_many_slots_as_the_largest() {
+    let machines = [(255, 0, disk(1)), (0, 0, disk(300))];
+    let placed = place(&request(1000, false), &machines, 2, 1).unwrap();
+    let on_small = placed.iter().filter(|one| one.place.worker.rpc_port == 0);
+    assert!(on_small.count().abs_diff(500) <= 1);
 }
 
 #[test]

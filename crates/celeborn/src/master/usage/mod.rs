@@ -110,7 +110,11 @@ impl Usage {
         let room = MAX_PARTS.saturating_sub(self.part_count());
         let (mut parts, mut others) = (Vec::new(), None);
         for (key, held) in consumption {
-            let amount = share::amount(held.disk_bytes_written, held.disk_file_count);
+            let amount = share::amount(
+                held.disk_bytes_written,
+                held.disk_file_count,
+                held.hdfs_bytes_written,
+            );
             let has_room = parts.len() < room.min(MAX_PARTS_OF_A_WORKER);
             match has_room.then(|| self.user(key)).flatten() {
                 Some(user) => parts.push((user.stored.clone(), amount)),
@@ -127,7 +131,11 @@ impl Usage {
         let room = room.saturating_sub(parts.len()).min(MAX_PARTS_OF_A_WORKER);
         let mut applications = Vec::from_iter(consumption.iter().flat_map(|(key, held)| {
             held.applications.iter().map(move |(id, part)| {
-                let amount = share::amount(part.disk_bytes_written, part.disk_file_count);
+                let amount = share::amount(
+                    part.disk_bytes_written,
+                    part.disk_file_count,
+                    part.hdfs_bytes_written,
+                );
                 (amount, key, id)
             })
         }));
@@ -138,7 +146,7 @@ impl Usage {
         parts.extend(applications.into_iter().filter_map(|(amount, key, id)| {
             Some((self.application(key, id)?.stored.clone(), amount))
         }));
-        parts.push((self.parts.clone(), [parts.len() as u64 + 1, 0]));
+        parts.push((self.parts.clone(), [parts.len() as u64 + 1, 0, 0]));
         share.fill(parts, stored);
     }
 

@@ -96,7 +96,7 @@ impl pb::RecentFailures {
     }
 }
 
-fn usage([stored_bytes, files]: Amount, recent: pb::Traffic) -> pb::Usage {
+fn usage([stored_bytes, files, _]: Amount, recent: pb::Traffic) -> pb::Usage {
     pb::Usage {
         stored_bytes,
         files,

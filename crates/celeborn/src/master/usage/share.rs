@@ -9,12 +9,12 @@ use crate::protocol::pb;
 /// Of one figure from one worker, so that no sum over all workers overflows.
 const MAX_FIGURE: u64 = 1 << 50;
 
-/// Bytes and files.
-pub(in crate::master) type Amount = [u64; 2];
+/// Bytes, files, and the part of those bytes that is in a remote store.
+pub(in crate::master) type Amount = [u64; 3];
 
 /// A sum over workers. It changes only under the cluster's lock.
 pub(super) struct Tally {
-    figures: [AtomicU64; 2],
+    figures: [AtomicU64; 3],
     subject: Subject,
 }
 
@@ -73,16 +73,18 @@ impl Share {
     pub fn consumption(&self) -> BTreeMap<String, pb::ResourceConsumption> {
         let mut users = BTreeMap::<_, pb::ResourceConsumption>::new();
         for (tally, amount) in &self.parts {
-            let [bytes, files] = amount.map(|figure| figure as i64);
+            let [bytes, files, in_store] = amount.map(|figure| figure as i64);
             match &tally.subject {
                 Subject::User(key) => {
                     let user = users.entry(key.clone()).or_default();
                     (user.disk_bytes_written, user.disk_file_count) = (bytes, files);
+                    user.hdfs_bytes_written = in_store;
                 }
                 Subject::Application(key, id) => {
                     let user = users.entry(key.clone()).or_default();
                     let part = user.applications.entry(id.clone()).or_default();
                     (part.disk_bytes_written, part.disk_file_count) = (bytes, files);
+                    part.hdfs_bytes_written = in_store;
                 }
                 Subject::Parts => {}
             }
@@ -112,13 +114,13 @@ impl Drop for Share {
     }
 }
 
-pub(super) fn amount(bytes: i64, files: i64) -> Amount {
-    [bytes, files].map(|figure| (figure.max(0) as u64).min(MAX_FIGURE))
+pub(super) fn amount(bytes: i64, files: i64, in_store: i64) -> Amount {
+    [bytes, files, in_store].map(|figure| (figure.max(0) as u64).min(MAX_FIGURE))
 }
 
 /// Of one worker's amounts.
 pub(super) fn sum(amounts: impl Iterator<Item = Amount>) -> Amount {
-    amounts.fold([0; 2], |sum, one| {
-        [0, 1].map(|which| (sum[which] + one[which]).min(MAX_FIGURE))
+    amounts.fold([0; 3], |sum, one| {
+        [0, 1, 2].map(|which| (sum[which] + one[which]).min(MAX_FIGURE))
     })
 }

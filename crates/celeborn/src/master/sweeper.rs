@@ -1,0 +1,201 @@
+//! Deletes from the store what no worker will: the folders of those that never came back.
+//!
+//! It looks only under this cluster's id, and deletes only what it had listed before a majority
+//! confirmed that the shuffle is over. So a deposed leader, however late, deletes nothing live.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use croupier_base::metrics::{Counter, Metric, Timer};
+use croupier_base::planted::Bug;
+use croupier_raft::Deposed;
+use croupier_storage::remote::{Listing, Patience, RemoteStore, StoreError};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, sleep};
+use tracing::{info, warn};
+
+use super::tenure::Tenure;
+use super::workers::Standing;
+use crate::folders::{self, HOLDERS};
+use crate::protocol::ShuffleKey;
+use crate::record::Owner;
+
+const FOLDERS_AT_ONCE: usize = 8;
+/// What fails is left to the next sweep.
+const PATIENCE: Patience = Patience::For(Duration::from_secs(5));
+/// The others wait their turn.
+const MAX_DESERTED: usize = 1024;
+
+/// The holders in each worker's folder that has nothing else and no known name, and since when.
+type Deserted = BTreeMap<String, (Listing, Instant)>;
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("this master no longer leads")]
+    Deposed,
+}
+
+pub(super) struct Sweeper {
+    store: Arc<RemoteStore>,
+    sweeps: Counter,
+    failures: Counter,
+    folders: Counter,
+    bytes: Counter,
+    time: Timer,
+}
+
+impl Sweeper {
+    pub fn new(store: Arc<RemoteStore>) -> Self {
+        Self {
+            store,
+            sweeps: Counter::default(),
+            failures: Counter::default(),
+            folders: Counter::default(),
+            bytes: Counter::default(),
+            time: Timer::default(),
+        }
+    }
+
+    /// Its own, and those of the store.
+    pub fn metrics(&self) -> Vec<Metric> {
+        #[rustfmt::skip]
+        let mut all = vec![
+            Metric::counter("storeSweeps", "Times that this master has gone through the remote store for data that has ended.", &self.sweeps),
+            Metric::counter("storeSweepFailures", "Folders that a sweep has had to leave to the next.", &self.failures),
+            Metric::counter("storeSweptFolders", "Shuffles' folders that sweeps have deleted.", &self.folders),
+            Metric::counter("storeSweptBytes", "The bytes in them.", &self.bytes),
+            Metric::timer("storeSweepTime", "How long sweeps take.", &self.time),
+        ];
+        all.extend(self.store.metrics());
+        all
+    }
+
+    pub async fn keep_sweeping(&self, tenure: &Tenure) -> Infallible {
+        let mut deserted = Deserted::new();
+        loop {
+            sleep(tenure.config.sweep_interval).await;
+            let began = Instant::now();
+            let root = tenure.apply(|cluster, _| cluster.names.cluster().map(folders::of_cluster));
+            if let Some(root) = root {
+                self.note(self.sweep(tenure, &root, &mut deserted).await);
+            }
+            self.time.record(began.elapsed());
+            self.sweeps.add(1);
+        }
+    }
+
+    async fn sweep(
+        &self,
+        tenure: &Tenure,
+        root: &str,
+        deserted: &mut Deserted,
+    ) -> Result<(), Failure> {
+        let names = self.store.list(root, PATIENCE).await?.folders;
+        let mut earlier = std::mem::take(deserted);
+        for name in names {
+            let worker = format!("{root}/{name}");
+            let outcome = async {
+                let is_named = tenure.apply(|cluster, _| cluster.names.has_folder(&name));
+                if self.sweep_shuffles(tenure, &worker).await? && !is_named {
+                    let left = self.release(tenure, &worker, earlier.remove(&name)).await?;
+                    let has_room = deserted.len() < MAX_DESERTED;
+                    deserted.extend(left.filter(|_| has_room).map(|left| (name, left)));
+                }
+                Ok(())
+            };
+            self.note(outcome.await);
+        }
+        Ok(())
+    }
+
+    /// Returns whether the worker had none.
+    async fn sweep_shuffles(&self, tenure: &Tenure, worker: &str) -> Result<bool, Failure> {
+        let mut names = self.store.list(worker, PATIENCE).await?.folders;
+        names.retain(|name| name != HOLDERS);
+        // So that no folder that always fails can shield the same others.
+        fastrand::shuffle(&mut names);
+        let (had_none, mut under_way) = (names.is_empty(), FuturesUnordered::new());
+        loop {
+            while under_way.len() < FOLDERS_AT_ONCE
+                && let Some(name) = names.pop()
+            {
+                under_way.push(self.sweep_folder(tenure, format!("{worker}/{name}")));
+            }
+            match under_way.next().await {
+                None => return Ok(had_none),
+                // It may be live, or in a newer format.
+                Some(damaged @ Err(Failure::Store(StoreError::Damaged(_)))) => self.note(damaged),
+                Some(outcome) => outcome?,
+            }
+        }
+    }
+
+    async fn sweep_folder(&self, tenure: &Tenure, folder: String) -> Result<(), Failure> {
+        let store = &*self.store;
+        let is_over = || async {
+            let owner = folders::owner_of(store, &folder, PATIENCE).await?;
+            Ok::<_, StoreError>(owner.is_none_or(|owner| has_ended(tenure, &owner)))
+        };
+        // Most are live, and cost only this request.
+        if !is_over().await? {
+            return Ok(());
+        }
+        let listed = store.list(&folder, PATIENCE).await?;
+        // An owner that was missing a moment ago may have been on its way.
+        if !is_over().await? {
+            return Ok(());
+        }
+        tenure.settle().await.map_err(|Deposed| Failure::Deposed)?;
+        let bytes = (listed.objects.iter()).fold(0, |sum, (_, size)| size.saturating_add(sum));
+        folders::clear(store, &folder, listed, PATIENCE).await?;
+        info!("deleted {folder} from the store, with {bytes} bytes");
+        self.folders.add(1);
+        self.bytes.add(bytes);
+        Ok(())
+    }
+
+    /// Deletes the holders of a name that nobody has, or returns them if it is too early for that:
+    /// a worker takes its name before it registers.
+    async fn release(
+        &self,
+        tenure: &Tenure,
+        worker: &str,
+        earlier: Option<(Listing, Instant)>,
+    ) -> Result<Option<(Listing, Instant)>, Failure> {
+        let folder = format!("{worker}/{HOLDERS}");
+        let listed = self.store.list(&folder, PATIENCE).await?;
+        let unchanged = earlier.filter(|(earlier, _)| *earlier == listed);
+        let since = unchanged.map_or_else(Instant::now, |(_, since)| since);
+        if since.elapsed() < tenure.config.worker_timeout {
+            return Ok(Some((listed, since)));
+        }
+        tenure.settle().await.map_err(|Deposed| Failure::Deposed)?;
+        folders::clear(&self.store, &folder, listed, PATIENCE).await?;
+        self.store.delete(worker, &[], PATIENCE).await?;
+        Ok(None)
+    }
+
+    fn note(&self, outcome: Result<(), Failure>) {
+        if let Err(failure) = outcome {
+            self.failures.add(1);
+            warn!("a sweep of the store leaves a folder: {failure}");
+        }
+    }
+}
+
+fn has_ended(tenure: &Tenure, owner: &Owner) -> bool {
+    let Ok(key) = ShuffleKey::new(&owner.application, owner.shuffle) else {
+        return false;
+    };
+    tenure.apply(|cluster, _| {
+        let mut away = (cluster.workers).with_standing(|one| one != Standing::Available);
+        cluster.applications.is_over(&key)
+            || (owner.placement != 0 && cluster.applications.is_superseded(&key, owner.placement))
+            || (Bug::HastySweep.is_planted() && away.next().is_some())
+    })
+}
