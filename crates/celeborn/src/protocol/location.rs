@@ -9,6 +9,11 @@ use super::wire::count;
 use super::{DecodeError, Mode, WorkerId, pb};
 
 const NO_PEER: i32 = i32::MAX;
+/// The partition type of Spark, MapReduce and Tez: a file has the input of one reducer.
+pub(crate) const REDUCE_PARTITIONS: i32 = 0;
+/// That of Flink: a file has the output of one task.
+pub(crate) const MAP_PARTITIONS: i32 = 1;
+
 /// The most partitions in a shuffle.
 pub const MAX_PARTITIONS: usize = 1 << 20;
 /// One worker can have a copy of every partition, and is told of each one's peer.
@@ -122,9 +127,10 @@ impl pb::ReserveSlots {
         )
     }
 
-    /// Whether it is part of a shuffle's registration. A revived slot has a later epoch.
+    /// Whether it is part of a shuffle's registration. A revived slot has a later epoch. That proves
+    /// nothing of map partitions, where each attempt of a task gets a first epoch.
     pub fn has_first_epoch(&self) -> bool {
-        self.all_epochs().any(|epoch| epoch == 0)
+        self.partition_type != MAP_PARTITIONS && self.all_epochs().any(|epoch| epoch == 0)
     }
 
     /// One more than its highest epoch.

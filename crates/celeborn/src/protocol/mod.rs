@@ -21,7 +21,7 @@ pub use error::DecodeError;
 pub use frame::{Header, Prefix};
 pub use legacy::Legacy;
 pub use location::{Location, MAX_PARTITIONS, Place, pack, unpack};
-pub(crate) use location::{Row, pack_rows};
+pub(crate) use location::{MAP_PARTITIONS, REDUCE_PARTITIONS, Row, pack_rows};
 pub use names::{Mode, ShuffleKey, WorkerId, check_app_id};
 pub use pb::Slice;
 pub use status::{Status, StorageType};

@@ -16,6 +16,8 @@ pub(super) struct Files {
     /// Those that are not committed, by number. In order, since pushes name neighbours.
     slots: BTreeMap<u64, Slot>,
     committed: Names,
+    /// Those of them that their driver has given up.
+    released: Names,
     /// Where two have a name, the first counts.
     commits: Vec<Arc<Commit>>,
     /// Those of few files instead, by the files' numbers. Flink has a commit for each task.
@@ -42,6 +44,7 @@ impl Files {
         Self {
             slots: BTreeMap::new(),
             committed: Names::default(),
+            released: Names::default(),
             commits: Vec::new(),
             small_commits: BTreeMap::new(),
             directories: Vec::new(),
@@ -57,7 +60,7 @@ impl Files {
     }
 
     pub fn count(&self) -> u64 {
-        self.slots.len() as u64 + self.committed.count()
+        self.slots.len() as u64 + self.committed.count() - self.released.count()
     }
 
     pub fn writers(&self) -> impl Iterator<Item = &Arc<Writer>> {
@@ -65,6 +68,9 @@ impl Files {
     }
 
     pub fn commit_of(&self, name: FileName) -> Option<&Arc<Commit>> {
+        if self.released.contains(name) {
+            return None;
+        }
         (self.small_commits.get(&name.number()))
             .or_else(|| self.commits.iter().find(|commit| commit.contains(name)))
     }
@@ -88,6 +94,15 @@ impl Files {
         self.committed.add_all(&commit.stored);
         self.committed.add_all(&commit.empty);
         self.lease.settle(self.lease.bytes() + bytes);
+    }
+
+    /// Gives up a file whose commit has ended, either way. Its bytes stay in their segments.
+    pub fn release(&mut self, name: FileName) {
+        if self.committed.contains(name) {
+            self.released.insert(name);
+        } else if matches!(self.get(name), Some(Slot::Lost)) {
+            self.remove(name);
+        }
     }
 
     /// The slot of a file that is not committed.

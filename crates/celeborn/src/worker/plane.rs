@@ -220,7 +220,6 @@ impl DataPlane {
         caller: &Caller,
         request: Bare<'_>,
     ) -> Result<Bare<'static>, RequestError> {
-        let parts = &*self.0.parts;
         Ok(match request.kind {
             pb::ReserveSlots::TYPE => {
                 (self.reserve(caller, request.parse()?, Default::default(), 0))
@@ -231,7 +230,7 @@ impl DataPlane {
                 .await?
                 .to_bare(),
             pb::DestroyWorkerSlots::TYPE => {
-                control::destroy(parts, caller, request.parse()?)?.to_bare()
+                control::destroy(&self.0.reader, caller, request.parse()?)?.to_bare()
             }
             other => return Err(RequestError::Unsupported(other)),
         })

@@ -228,6 +228,19 @@ impl Shuffles {
         Some(shuffle)
     }
 
+    /// Says whether it had no file left. Its key begins anew with the next reservation.
+    pub fn expire_if_empty(&self, shuffle: &Shuffle) -> bool {
+        // Under this lock, so that no slot is added in between.
+        let files = shuffle.files.read();
+        if files.count() > 0 {
+            return false;
+        }
+        shuffle.expired.raise();
+        drop(files);
+        self.expire(&shuffle.key(), Some(shuffle.generation))
+            .is_some()
+    }
+
     pub fn current_use(&self, key: &str) -> Option<Use> {
         let table = self.table.read();
         (table.get(key)).map(|shuffle| Use::new(&shuffle.owner, shuffle.generation))
@@ -315,13 +328,17 @@ impl Shuffle {
         self.files.read().writers().cloned().collect()
     }
 
+    fn key(&self) -> ShuffleKey {
+        ShuffleKey {
+            app_id: self.owner.application.clone(),
+            shuffle_id: self.owner.shuffle,
+        }
+    }
+
     pub fn status(&self) -> ShuffleStatus {
         let files = self.files.read();
         ShuffleStatus {
-            key: ShuffleKey {
-                app_id: self.owner.application.clone(),
-                shuffle_id: self.owner.shuffle,
-            },
+            key: self.key(),
             tenant: self.owner.tenant.clone(),
             user: self.owner.user.clone(),
             bytes: files.directories.iter().map(|one| one.bytes()).sum(),

@@ -2,16 +2,18 @@ use super::named;
 use crate::protocol::{Status, pb};
 use crate::security::Caller;
 use crate::worker::error::RequestError;
+use crate::worker::fetch::Reader;
 use crate::worker::files::Slot;
-use crate::worker::parts::Parts;
 
-/// Gives up open slots. Committed files stay, since they may have readers. A slot that is not
-/// here counts as destroyed, so that a repeated request succeeds.
+/// Gives up open slots. A slot that is not here counts as destroyed, so that a repeated request
+/// succeeds. Committed reduce partitions stay, since they may have readers. Flink destroys each map
+/// partition that it is done with, and unregisters their shuffle only when its job ends.
 pub fn destroy(
-    parts: &Parts,
+    reader: &Reader,
     caller: &Caller,
     request: pb::DestroyWorkerSlots,
 ) -> Result<pb::DestroyWorkerSlotsResponse, RequestError> {
+    let parts = &reader.parts;
     let shuffle = match parts.shuffles.find(caller, &request.shuffle_key) {
         Err(RequestError::UnknownShuffle) => {
             return Ok(all_failed(request, Status::ShuffleUnregistered));
@@ -29,6 +31,9 @@ pub fn destroy(
             writer.abandon();
             files.remove(name);
         }
+        if shuffle.owner.has_map_partitions {
+            files.release(name);
+        }
         if files.commit_of(name).is_none() {
             continue;
         }
@@ -37,6 +42,9 @@ pub fn destroy(
             true => response.failed_replicas.push(one.id.clone()),
             false => response.failed_primaries.push(one.id.clone()),
         }
+    }
+    if shuffle.owner.has_map_partitions && parts.shuffles.expire_if_empty(&shuffle) {
+        reader.forget(&shuffle);
     }
     Ok(response)
 }

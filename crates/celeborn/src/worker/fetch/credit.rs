@@ -187,9 +187,11 @@ impl CreditStream {
     /// Also returns how many batches to look for. Short memory only makes the window short.
     fn begin_search(&self) -> (Search, usize) {
         let state = &mut *self.state.lock();
-        state
-            .lease
-            .try_grow_to(bytes_for(state.required.len(), WINDOW));
+        let share = state.lease.account().pool();
+        // The rest of the share is left to new streams, which cannot wait.
+        if share.spare() > 2 * share.used() {
+            (state.lease).try_grow_to(bytes_for(state.required.len(), WINDOW));
+        }
         let search = Search {
             cursor: state.cursor.clone(),
             may_begin: state.ahead != Ahead::More,

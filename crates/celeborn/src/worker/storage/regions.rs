@@ -46,7 +46,7 @@ pub enum Disorder {
     NoRegion,
     #[error("subpartition {0} follows a higher one in its region")]
     Decreasing(i32),
-    #[error("subpartition {0} has no segment, or an invalid one")]
+    #[error("subpartition {0} has no segment of hybrid shuffle")]
     NoSegment(i32),
 }
 
@@ -115,11 +115,15 @@ impl Regions {
                 subpartition,
                 segment,
             } => {
-                let id = u32::try_from(segment)
-                    .ok()
-                    .filter(|_| self.layout.has_segments);
-                let id = id.ok_or(Disorder::NoSegment(subpartition))?;
-                self.segments.insert(self.in_range(subpartition)?, Some(id));
+                let number = self.in_range(subpartition)?;
+                match u32::try_from(segment) {
+                    _ if !self.layout.has_segments => {
+                        return Err(Disorder::NoSegment(subpartition));
+                    }
+                    Ok(id) => self.segments.insert(number, Some(id)),
+                    // After a split, that is said of each subpartition that has had none yet.
+                    Err(_) => self.segments.remove(&number),
+                };
             }
         }
         Ok(())

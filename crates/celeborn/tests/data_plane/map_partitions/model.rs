@@ -20,6 +20,10 @@ struct Written {
 /// Returns the regions that it has written, of so many subpartitions.
 async fn write(task: &Task, rng: &mut Rng, subpartitions: i32, is_hybrid: bool) -> Vec<Region> {
     done(task.handshake(subpartitions).await);
+    // As after a split, before any segment has begun.
+    for subpartition in (0..subpartitions).filter(|_| is_hybrid) {
+        done(task.segment(subpartition, -1).await);
+    }
     let (mut regions, mut segments, mut id) = (Vec::new(), vec![-1; subpartitions as usize], 0);
     let first = rng.i32(0..3);
     for index in first..first + rng.i32(1..8) {

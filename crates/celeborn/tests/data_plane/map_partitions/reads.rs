@@ -94,7 +94,7 @@ async fn readers_without_credit_hold_little_and_delay_nobody() {
 async fn past_its_share_an_open_is_refused_and_credit_is_still_taken() {
     let (worker, batches) = (
         Worker::start(&[("croupier.memory.limit", "16m")]),
-        buffers(1, 1, 100),
+        buffers(1, 40, 100),
     );
     Task::store(&worker, 0, &batches).await;
     let (mut reader, mut streams) = (connect(&worker).await, Vec::new());

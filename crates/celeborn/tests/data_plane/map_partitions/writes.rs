@@ -241,3 +241,35 @@ async fn a_shuffle_has_files_of_one_kind() {
         "reduce partitions",
     );
 }
+
+#[tokio::test]
+async fn a_file_that_is_released_is_gone_and_the_last_takes_the_bytes_along() {
+    let (worker, batches) = (Worker::start(&[]), buffers(1, 2, 100));
+    let release = async |task: i32| {
+        let request = pb::DestroyWorkerSlots {
+            shuffle_key: KEY.to_owned(),
+            primary_locations: vec![format!("{task}-0")],
+            ..Default::default()
+        };
+        let reply: pb::DestroyWorkerSlotsResponse = worker.ask(&request).await;
+        assert_eq!(reply, Default::default());
+    };
+    for task in 0..2 {
+        Task::store(&worker, task, &batches).await;
+    }
+    let mut reader = connect(&worker).await;
+    release(0).await;
+    assert_says(read_all(&mut reader, 0, 0..=0).await.unwrap_err(), GONE);
+    assert_eq!(read_all(&mut reader, 1, 0..=0).await.unwrap(), batches[0]);
+    release(1).await;
+    until("its files are deleted", || worker.paths().is_empty()).await;
+    Task::store(&worker, 2, &batches).await;
+    assert_eq!(read_all(&mut reader, 2, 0..=0).await.unwrap(), batches[0]);
+}
+
+#[test]
+fn a_later_attempt_of_a_task_does_not_begin_its_shuffle_anew() {
+    let location = Worker::start(&[]).location(7);
+    assert!(Worker::reservation(std::slice::from_ref(&location)).has_first_epoch());
+    assert!(!Task::reservation(location, false).has_first_epoch());
+}
