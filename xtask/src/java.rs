@@ -103,10 +103,28 @@ impl Sources {
         peers: &[Peer::CELEBORN_0_5],
     };
 
+    /// Leads Celeborn's LifecycleManager through a shuffle of map partitions.
+    pub const FLINK_LIFECYCLE: Self = Self {
+        directories: &["interop/common", "interop/flink-lifecycle"],
+        peers: &[Peer::CELEBORN_0_5],
+    };
+
+    /// A Flink cluster and its jobs, which name Celeborn's classes only in settings.
+    pub const FLINK_JOB: Self = Self {
+        directories: &["interop/common", "interop/flink-job"],
+        peers: &[Peer::FLINK_1_20],
+    };
+
     /// Hadoop's RPC client and server.
     pub const HADOOP_RPC: Self = Self {
         directories: &["interop/common", "interop/hadoop-rpc"],
         peers: &[Peer::HADOOP_3_5, Peer::HADOOP_3_3],
+    };
+
+    /// HDFS on loopback, and a reader of stock Celeborn's files there.
+    pub const HDFS: Self = Self {
+        directories: &["interop/common", "interop/hdfs"],
+        peers: &[Peer::HDFS],
     };
 
     /// The YARN bridge, for the lint alone: cases run the jar that Maven builds.
@@ -129,6 +147,7 @@ impl Sources {
 
     const ALL: &[Self] = &[
         Self::HADOOP_RPC,
+        Self::HDFS,
         Self::YARN_BRIDGE,
         Self::STATE_EXPORTER,
         Self::BRIDGE_HOST,
@@ -139,6 +158,8 @@ impl Sources {
         Self::SPARK_3_0_CLIENT,
         Self::SPARK_2_4_CLIENT,
         Self::CELEBORN_CLIENT,
+        Self::FLINK_LIFECYCLE,
+        Self::FLINK_JOB,
     ];
 
     /// Compiles the sources against `peer`, unless the cache has a jar of the same content.

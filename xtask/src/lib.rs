@@ -2,6 +2,7 @@
 
 pub mod cache;
 pub mod croupier;
+pub mod footprint;
 pub mod java;
 pub mod masters;
 pub mod network;

@@ -45,9 +45,15 @@ impl Peer {
     pub const HADOOP_3_5: Self = Self::new("hadoop", "3.5.0", Origin::Pom("hadoop.xml"));
     /// Hadoop 3.3: common, HDFS and the YARN daemons.
     pub const HADOOP_3_3: Self = Self::new("hadoop", "3.3.4", Origin::Pom("hadoop.xml"));
+    /// Hadoop's minicluster, for HDFS.
+    pub const HDFS: Self = Self::new("hdfs", "3.3.6", Origin::Pom("hdfs.xml"));
+    /// YARN 3.3 with MapReduce and its examples.
+    pub const MAPREDUCE: Self = Self::new("mapreduce", "3.3.4", Origin::Pom("mapreduce.xml"));
     /// Celeborn's client for Spark 3.
     pub const CELEBORN_0_5: Self =
         Self::new("celeborn", "0.5.4", Origin::Pom("celeborn-client.xml"));
+    /// Flink's runtime and DataStream API.
+    pub const FLINK_1_20: Self = Self::new("flink", "1.20.5", Origin::Pom("flink.xml"));
     /// DuckDB, with a generator of TPC-H's tables.
     pub const DUCKDB: Self = Self::new("duckdb", "1.5.6.0", Origin::Pom("tpch.xml"));
 

@@ -1,6 +1,7 @@
 //! Runs `croupier master` and `croupier worker` on loopback, or on the hosts of a private network.
 
 use std::collections::HashMap;
+use std::env;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -25,6 +26,7 @@ pub struct Launch {
     state_copy: Option<PathBuf>,
     /// Each `--conf`.
     pub settings: Settings,
+    environment: Settings,
     /// The port of its master, if it has one; 0 picks a free one.
     master_port: u16,
 }
@@ -75,6 +77,7 @@ impl Launch {
             state_dir: sandbox.path().join(name).join("state"),
             state_copy: None,
             settings: Settings::new().with("celeborn.master.internal.port", 0),
+            environment: Settings::new(),
             master_port: 0,
         }
     }
@@ -83,6 +86,13 @@ impl Launch {
     #[must_use]
     pub fn with_settings(mut self, settings: &Settings) -> Self {
         self.settings = self.settings.and(settings);
+        self
+    }
+
+    /// Adds `variables` to its environment.
+    #[must_use]
+    pub fn with_environment(mut self, variables: &Settings) -> Self {
+        self.environment = self.environment.and(variables);
         self
     }
 
@@ -145,9 +155,15 @@ impl Launch {
                 }
             }
         }
+        // The user's own settings and credentials have no part in a run.
+        for (name, _) in env::vars_os() {
+            let is_in = |family| name.to_string_lossy().starts_with(family);
+            if ["AWS_", "CELEBORN_", "HADOOP_"].into_iter().any(is_in) {
+                command.env_remove(&name);
+            }
+        }
         command
-            .env_remove("CELEBORN_CONF_DIR")
-            .env_remove("CELEBORN_HOME")
+            .envs(self.environment.iter())
             .args(["--bind", &self.host.address.to_string()])
             .args(["--http-port", "0", "--control-port", "0", "--state-dir"])
             .arg(&self.state_dir)

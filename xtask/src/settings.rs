@@ -19,17 +19,23 @@ impl Settings {
 
     /// The block that `docs/remote-shuffle.md` gives to users of Celeborn's client.
     pub fn of_celeborn_client() -> Result<Self> {
-        let page = fs::read_to_string(repository().join("docs/remote-shuffle.md"))?;
+        Self::documented("remote-shuffle.md", "## Spark settings")
+    }
+
+    /// The first block below `heading` in a page of the docs, in lines of `key value` or `key: value`.
+    pub fn documented(page: &str, heading: &str) -> Result<Self> {
+        let page = fs::read_to_string(repository().join("docs").join(page))?;
         let block = || {
-            let (_, section) = page.split_once("\n## Spark settings\n")?;
-            section.split_once("```properties\n")?.1.split_once("```")
+            let (_, section) = page.split_once(&format!("\n{heading}\n"))?;
+            let (_language, rest) = section.split_once("```")?.1.split_once('\n')?;
+            rest.split_once("```")
         };
-        let (block, _) = block().context("the page has no block of Spark settings")?;
+        let (block, _) = block().with_context(|| format!("no block below {heading}"))?;
         let mut lines = (block.lines()).filter(|line| !line.is_empty() && !line.starts_with('#'));
         lines.try_fold(Self::new(), |settings, line| {
             let (key, value) =
                 (line.split_once(' ')).with_context(|| format!("no value: {line}"))?;
-            Ok(settings.with(key, value.trim()))
+            Ok(settings.with(key.trim_end_matches(':'), value.trim()))
         })
     }
 

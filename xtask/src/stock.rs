@@ -116,15 +116,16 @@ impl Stock {
             ensure!(part.is_dir(), "{} is not a directory", part.display());
         }
         let home = home.canonicalize()?;
-        let client = fs::read_dir(home.join("spark"))?
-            .flatten()
-            .find(|entry| entry.file_name().to_string_lossy().starts_with(CLIENT_JAR))
-            .with_context(|| format!("no {CLIENT_JAR}*.jar in {}/spark", home.display()))?;
         Ok(Self {
+            client_jar: find_jar(&home.join("spark"), CLIENT_JAR)?,
             home,
-            client_jar: client.path(),
             jvm_flags: Vec::new(),
         })
+    }
+
+    /// The client in its directory `engine` whose name starts with `prefix`.
+    pub fn client(&self, engine: &str, prefix: &str) -> Result<PathBuf> {
+        find_jar(&self.home.join(engine), prefix)
     }
 
     /// The address of the master with this number.
@@ -234,4 +235,11 @@ impl Stock {
             .arg(file);
         sandbox.spawn(name, &mut command)
     }
+}
+
+fn find_jar(directory: &Path, prefix: &str) -> Result<PathBuf> {
+    let mut entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let jar = entries.find(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
+    let jar = jar.with_context(|| format!("no {prefix}*.jar in {}", directory.display()))?;
+    Ok(jar.path())
 }

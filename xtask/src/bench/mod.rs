@@ -76,6 +76,12 @@ pub struct Options {
     /// The size of the shuffle in `beyond-cache` [default: the machine's memory and a quarter]
     #[arg(long, value_name = "GIB", value_parser = clap::value_parser!(u16).range(1..))]
     data_gib: Option<u16>,
+    /// The size of the shuffle in the `store-` scenarios
+    #[arg(long, value_name = "MIB", default_value_t = 2048, value_parser = clap::value_parser!(u64).range(32..=1 << 20))]
+    store_mib: u64,
+    /// The tasks, of 125 MiB each, in a round of the `flink-` scenarios
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    flink_tasks: u32,
     /// TPC-H's scale factor in `queries`
     #[arg(long, value_name = "FACTOR", default_value_t = 1.0)]
     tpch_scale: f64,
@@ -104,6 +110,8 @@ struct Bench {
     alone: Option<Contender>,
     shapes: remote::shapes::Choice,
     data_gib: Option<u16>,
+    store_mib: u64,
+    flink_tasks: u32,
     tpch_scale: f64,
 }
 
@@ -175,6 +183,8 @@ pub fn run(options: &Options) -> Result<()> {
             alone: options.alone,
             shapes: options.shapes.clone(),
             data_gib: options.data_gib,
+            store_mib: options.store_mib,
+            flink_tasks: options.flink_tasks,
             tpch_scale: options.tpch_scale,
         };
         if let Err(error) = (scenario.run)(&bench) {

@@ -23,6 +23,7 @@ pub enum Goal {
     Higher,
     /// The peer's, multiplied by at least this.
     TimesHigher(f64),
+    Under(f64),
     AtMost(f64),
     AtLeast(f64),
 }
@@ -41,6 +42,7 @@ impl Figure {
     fn verdict(&self, peer: Option<f64>) -> String {
         let ours = self.value;
         let (goal, is_met) = match (self.goal, peer) {
+            (Goal::Under(limit), _) => (format!("under {limit}"), ours < limit),
             (Goal::AtMost(limit), _) => (format!("at most {limit}"), ours <= limit),
             (Goal::AtLeast(limit), _) => (format!("at least {limit}"), ours >= limit),
             (Goal::None, _) | (_, None) => return " |".to_owned(),
@@ -159,6 +161,7 @@ mod tests {
             Goal::AtMostTimes(0.4),
             Goal::Higher,
             Goal::TimesHigher(0.5),
+            Goal::Under(4.0),
             Goal::AtMost(3.9),
             Goal::AtLeast(4.1),
         ] {

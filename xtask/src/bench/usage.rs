@@ -35,7 +35,8 @@ impl MachineCpu {
     }
 }
 
-fn cpu_of(process: u32) -> Result<Duration> {
+/// Like [`cpu`], by its id.
+pub fn cpu_of(process: u32) -> Result<Duration> {
     let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
     // The name, which is field 2, can hold spaces. The times are fields 14 and 15.
     let (_, fields) = stat.rsplit_once(") ").context("no name in stat")?;

@@ -4,12 +4,14 @@ mod case;
 pub mod celeborn;
 mod chart;
 pub mod driver;
+mod flink;
 mod hadoop;
 mod install;
 mod migration;
 mod monitoring;
 pub mod operations;
 pub mod spark;
+pub mod store;
 mod yarn;
 
 use std::path::{Path, PathBuf};
@@ -33,8 +35,11 @@ fn all_cases(stock: Option<&Stock>) -> Vec<Case> {
     cases.extend(hadoop::cases());
     cases.extend(spark::cases());
     cases.extend(celeborn::cases(stock));
+    cases.extend(flink::cases(stock));
     cases.extend(operations::cases());
+    cases.extend(store::cases());
     cases.extend(yarn::cases());
+    cases.extend(stock.map(yarn::mapreduce::case));
     cases.extend(migration::cases());
     cases.extend(monitoring::cases());
     cases.extend(install::cases());

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use croupier_celeborn::client;
+
 use crate::Shuffle;
 
 /// Map, attempt, batch and size, in the client's byte order.
@@ -14,7 +16,7 @@ pub struct Batches {
     pub partitions: u32,
     /// Has a block for each batch.
     payloads: Shuffle,
-    repeats: u32,
+    pub(super) repeats: u32,
 }
 
 impl Batches {
@@ -60,6 +62,13 @@ impl Batches {
             body.extend_from_slice(&self.payloads.block(map, id));
         }
         body
+    }
+
+    /// One batch in Flink's form, for which a partition is a subpartition.
+    pub(super) fn map_batch(&self, map: u32, subpartition: u32, repeat: u32) -> Vec<u8> {
+        let id = repeat * self.partitions + subpartition;
+        let payload = self.payloads.block(map, id);
+        client::map_batch(subpartition as i32, 0, id as i32, &payload)
     }
 
     fn header(&self, map: u32, id: u32) -> [[u8; 4]; 4] {

@@ -1,5 +1,6 @@
 //! Pushing a stage's batches, and reading them back.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -94,6 +95,21 @@ impl Stage {
             try_join_all(connections.iter().enumerate().map(read_share)).await?;
         }
         Ok(())
+    }
+
+    /// Reads every partition as Spark's reducers do: in order, with the next one going to whichever
+    /// of `readers` is free. All must lie on one worker.
+    pub async fn read_in_waves(&self, readers: usize) -> Result<(), Error> {
+        let waiting = RefCell::new(self.primaries().iter());
+        let next = || waiting.borrow_mut().next();
+        let reader = async |_| {
+            let connection = self.connect().await?;
+            while let Some(copy) = next() {
+                self.read(&connection, copy, None).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        try_join_all((0..readers).map(reader)).await.map(drop)
     }
 
     /// Connects to the fetch port of the first partition's worker.

@@ -1,12 +1,13 @@
 //! How batches travel to the workers: in which messages, and how many at a time.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use croupier_celeborn::client::{self, Connection};
 use croupier_celeborn::protocol::{Header, Mode, Status};
 use futures_util::TryStreamExt;
 use futures_util::stream::FuturesUnordered;
+use tokio::time::sleep_until;
 
 use super::Batches;
 use crate::Error;
@@ -20,6 +21,8 @@ pub struct Traffic {
     pub in_flight: usize,
     /// The size of merged pushes. Without one, each batch is pushed by itself.
     pub merged_bytes: Option<usize>,
+    /// The rate to which a stage's pushes are held, if any.
+    pub bytes_per_second: Option<f64>,
 }
 
 /// The way to one worker.
@@ -35,6 +38,7 @@ impl Traffic {
         connections: 8,
         in_flight: 32,
         merged_bytes: None,
+        bytes_per_second: None,
     };
 
     /// Single pushes, one at a time, so that each has to wake the worker.
@@ -42,6 +46,7 @@ impl Traffic {
         connections: 1,
         in_flight: 1,
         merged_bytes: None,
+        bytes_per_second: None,
     };
 
     /// Merged pushes of the size that Celeborn's client makes.
@@ -51,6 +56,7 @@ impl Traffic {
             // With 32 on each of hundreds of connections, a whole round would be under way at once.
             in_flight: (800 / connections).clamp(1, Self::PIPELINED.in_flight),
             merged_bytes: Some(64 << 10),
+            bytes_per_second: None,
         }
     }
 
@@ -87,9 +93,14 @@ impl Traffic {
             (batches.unsorted()).flat_map(|map| groups.iter().map(move |group| (map, group)));
         let (work, times) = (RefCell::new(work), RefCell::new(Vec::new()));
         let next = || work.borrow_mut().next();
+        let due = Cell::new(Instant::now());
 
         let pusher = async |lane: usize| {
             while let Some(((map, first_id), &(group, route))) = next() {
+                if let Some(rate) = self.bytes_per_second {
+                    let time = Duration::from_secs_f64((group.len() * size) as f64 / rate);
+                    sleep_until(due.replace(due.get() + time).into()).await;
+                }
                 let worker = &route.connections[lane % self.connections];
                 let body = batches.encode(map, group.iter().map(|partition| first_id + partition));
                 let id_of = |partition: &u32| ids[*partition as usize].as_str();

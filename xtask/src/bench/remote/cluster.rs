@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use croupier_bench::remote::{Batches, Stage, Traffic};
-use croupier_celeborn::client::Connection;
+use croupier_celeborn::client::{Connection, Shuffle};
 use croupier_celeborn::protocol::ShuffleKey;
 use xtask::process::Process;
 use xtask::remote::Launch;
@@ -123,12 +123,16 @@ impl<'a> Cluster<'a> {
         })
     }
 
-    /// Unregisters the shuffle, and waits until the workers have deleted it.
     pub fn delete(&self, stage: &Stage) -> Result<()> {
+        self.unregister(&stage.shuffle)
+    }
+
+    /// Also waits until the workers have deleted it.
+    pub fn unregister(&self, shuffle: &Shuffle) -> Result<()> {
         let Bench {
             runtime, sandbox, ..
         } = self.bench;
-        runtime.block_on(stage.shuffle.unregister(&self.driver))?;
+        runtime.block_on(shuffle.unregister(&self.driver))?;
         sandbox.wait_until("the workers to delete a shuffle", || {
             // Stopping early keeps this from contending with the deletion of thousands of files.
             let mut sizes = self

@@ -4,6 +4,7 @@ pub mod beyond_cache;
 mod cluster;
 pub mod failover;
 pub mod fairness;
+pub mod flink;
 mod floor;
 mod group;
 pub mod masters;
@@ -14,6 +15,7 @@ mod rounds;
 pub mod shapes;
 pub mod slots;
 pub mod slow_writes;
+pub mod store;
 pub mod wide;
 
 use std::time::Duration;

@@ -84,6 +84,8 @@ impl Store for Cluster<'_> {
 pub struct Rounds {
     gib: f64,
     cpu: Duration,
+    pushing_cpu: Duration,
+    fetching_cpu: Duration,
     machine_cpu: Duration,
     pushing: Duration,
     fetching: Duration,
@@ -105,12 +107,14 @@ impl Rounds {
         let (machine_before, master_before) = (MachineCpu::now()?, store.master_cpu()?);
         let (began, cpu_before) = (Instant::now(), store.cpu()?);
         while sums.gib == 0.0 || began.elapsed() < length {
-            let start = Instant::now();
+            let (cpu_at_start, start) = (store.cpu()?, Instant::now());
             let (shuffle, times) = bench.runtime.block_on(store.write(load))?;
-            let pushed = Instant::now();
+            let (pushed, cpu_when_pushed) = (Instant::now(), store.cpu()?);
             bench.runtime.block_on(store.read(&shuffle, load))?;
             sums.fetching += pushed.elapsed();
             sums.pushing += pushed - start;
+            sums.fetching_cpu += store.cpu()? - cpu_when_pushed;
+            sums.pushing_cpu += cpu_when_pushed - cpu_at_start;
             sums.push_times.extend(times);
             sums.gib += load.batches.bytes() as f64 / GIB;
             // A real shuffle lives long enough to be written, where a deletion now would spare that.
@@ -141,6 +145,18 @@ impl Rounds {
             figure("push and commit, MiB/s", rate(self.pushing), Goal::None),
             figure("fetch, MiB/s", rate(self.fetching), Goal::None),
         ]
+    }
+
+    /// The two parts of the CPU time that leave out write-back and deletion.
+    pub fn cpu_by_phase(&self, load: &Load) -> [Figure; 2] {
+        [
+            ("push and commit", self.pushing_cpu),
+            ("fetch", self.fetching_cpu),
+        ]
+        .map(|(phase, cpu)| {
+            let name = format!("{}: {phase}, CPU per GiB, s", load.name);
+            Figure::new(name, cpu.as_secs_f64() / self.gib, Goal::None)
+        })
     }
 
     /// The mean time of a round's reservation, pushes, commit and fetches.

@@ -8,7 +8,7 @@ pub mod job;
 mod mixed;
 mod runs;
 pub mod security;
-mod single;
+pub mod single;
 mod tenants;
 
 use anyhow::Result;

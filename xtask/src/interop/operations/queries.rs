@@ -110,7 +110,8 @@ impl<'a> Queries<'a> {
         })
     }
 
-    fn beside(
+    /// Does `work`, which can ask whether `operation` has ended, with that beside it.
+    pub fn beside(
         &mut self,
         operation: impl Operation,
         work: impl FnOnce(&mut Self, &dyn Fn() -> bool) -> Result<()>,

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::SocketAddr;
+use std::process::Command;
 
 use anyhow::Result;
 use xtask::croupier::{Croupier, Serve, get_json};
@@ -17,6 +18,7 @@ use crate::interop::spark::application::{Application, Spark};
 
 const LOOPBACK: &str = "127.0.0.1";
 const RESOURCE_MANAGER: &str = "org.apache.hadoop.yarn.server.resourcemanager.ResourceManager";
+const ACTIVE: &str = "Transitioned to active state";
 
 pub struct Cluster<'a> {
     context: &'a Context,
@@ -116,9 +118,14 @@ impl<'a> Cluster<'a> {
             .with("spark.executor.memoryOverhead", "512m")
             .with("spark.executor.extraJavaOptions", FAST_START.join(" "))
             .and(settings);
-        self.resource_manager
-            .wait_for_line("Transitioned to active state")?;
+        self.resource_manager.wait_for_line(ACTIVE)?;
         spark.submit("yarn", self.shuffle_port, &settings)
+    }
+
+    /// The command for one of Hadoop's own clients, once the ResourceManager is up.
+    pub fn client(&mut self, main_class: &str) -> Result<Command> {
+        self.resource_manager.wait_for_line(ACTIVE)?;
+        self.site.command(self.releases.hadoop, main_class)
     }
 
     /// Waits until the ResourceManager holds the only node to be in `state`. Returns its report.

@@ -4,6 +4,7 @@ pub mod cluster;
 mod events;
 mod host;
 mod jobs;
+pub mod mapreduce;
 pub mod node;
 pub mod site;
 mod users;

@@ -64,9 +64,10 @@ impl<'a> NodeManager<'a> {
                 100,
             )
             .with("aux-services", "spark_shuffle");
-        let settings = own.iter().fold(given.clone(), |all, (key, value)| {
+        let settings = own.iter().fold(Settings::new(), |all, (key, value)| {
             all.with(&format!("yarn.nodemanager.{key}"), value)
         });
+        let settings = settings.and(given);
         let site = Site::create(sandbox, host, &settings)?;
         let mut command = site.command(hadoop, MAIN_CLASS)?;
         Ok(Self {
