@@ -431,7 +431,7 @@ impl SpanFile {
             .get(&key, Some(range), patience, unseal)
             .await?;
         let len: u64 = blocks.iter().map(|block| block.len() as u64).sum();
-        let room = spill
+        let granted = spill
             .room(directory, len, Purpose::Cache)
             .await
             .ok_or(ErrorKind::StorageFull)?;
@@ -439,7 +439,7 @@ impl SpanFile {
         let write = move |io: &Io<'_>| {
             let (_lease, taken) = (lease, held.volume.file_system.room_for(len));
             let file = held.create_file(io, &span.name())?;
-            room.note_written(taken);
+            granted.note_written(taken);
             let _ = span.occupied.set(taken.bytes);
             let mut slices: Vec<_> = blocks.iter().map(|block| IoSlice::new(block)).collect();
             file.write_all_of(io, 0, &mut slices)
@@ -473,7 +473,10 @@ impl Drop for SpanFile {
             self.file_key(&directory),
             directory.volume.disk().clone(),
         );
+        let passing =
+            (directory.folder.as_ref()).map(|one| Counted::new(&one.overflow.spill.passing));
         disk.spawn(Tenant::UPKEEP, move |io| {
+            let _until_deleted = passing;
             io.forget(&key);
             if let Some(folder) = &directory.folder {
                 // One that cannot be deleted now goes with its directory.

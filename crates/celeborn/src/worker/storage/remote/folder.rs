@@ -116,7 +116,10 @@ impl Folder {
 
     /// Takes in a segment that was found on the disk at the start.
     pub fn note_found(&self, segment: u32, len: u64, occupied: u64) {
-        (self.places.lock().on_disk).insert(segment, Local::closed(len, occupied, 0));
+        (self.places.lock().on_disk).insert(
+            segment,
+            Local::closed(len, occupied, 0, &self.overflow.spill.passing),
+        );
     }
 
     /// Whether readers are to use the segment's own file. It then counts as used.
@@ -171,7 +174,7 @@ impl Folder {
         if let Some((bytes, fingerprint)) = written {
             let local = on_disk.entry(segment).or_insert_with(|| Local {
                 is_open: true,
-                ..Local::closed(0, overhead, outages)
+                ..Local::closed(0, overhead, outages, &self.overflow.spill.passing)
             });
             (local.len, local.occupied) = (local.len + bytes, local.occupied + bytes);
             (local.fingerprint, local.last_use) = (Some(fingerprint), Instant::now());

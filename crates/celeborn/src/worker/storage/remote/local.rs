@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use croupier_base::metrics::{Counted, Counter};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
@@ -32,11 +33,13 @@ pub struct Local {
     pub is_gone: bool,
     /// Set once it is in the store.
     pub upload: Arc<OnceCell<()>>,
+    pub _counted: Counted,
 }
 
 impl Local {
-    pub fn closed(len: u64, occupied: u64, outages: u64) -> Self {
+    pub fn closed(len: u64, occupied: u64, outages: u64, count: &Counter) -> Self {
         Self {
+            _counted: Counted::new(count),
             len,
             occupied,
             fingerprint: None,

@@ -4,6 +4,7 @@ mod adoption;
 mod cache;
 mod folder;
 mod local;
+mod moves;
 mod registration;
 mod spill;
 

@@ -10,29 +10,29 @@ use std::time::Duration;
 use croupier_base::budget::{ArrivalQueue, Lease};
 use croupier_base::host::HashMap;
 use croupier_base::metrics::{Counted, Counter};
-use croupier_disk::{Io, Tenant};
+use croupier_disk::Io;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
-use super::{Folder, Overflow};
+use super::Overflow;
+use super::moves::Coldest;
 use crate::worker::storage::{Allocation, Directory, Limit, Room, Volume};
 
 /// One request writes an object, from memory. Smaller ones would cost more requests.
 const MOST_SEGMENT_BYTES: u64 = 16 << 20;
 /// Segments move while less than a quarter of the room is free, or than this.
 const MOST_HEADROOM: u64 = 4 << 30;
-const MOST_MOVES: u64 = 16;
-/// How many of the coldest are picked at each look through all segments.
-const PICKED_AT_ONCE: usize = 64;
 /// What has been cached for readers goes before any segment once it has been idle this long.
 const STALE_AFTER: Duration = Duration::from_secs(5);
 /// A segment that can still grow is left alone for this long after its last use.
-const OPEN_FOR: Duration = Duration::from_secs(1);
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+pub(super) const OPEN_FOR: Duration = Duration::from_secs(1);
+pub(super) const LOOK_EVERY: Duration = Duration::from_millis(500);
 const LOOK_FOR_WAITERS_EVERY: Duration = Duration::from_millis(100);
-/// After a segment could not be read or deleted.
-const PAUSE: Duration = Duration::from_secs(5);
+/// The file system shows a deleted shuffle's room only after a while.
+const CROWDED_FOR: Duration = Duration::from_secs(2);
+/// After a segment could not be read or deleted. Nobody waits longer for such a one.
+pub(super) const PAUSE: Duration = Duration::from_secs(5);
 
 /// What room is wanted for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,18 +42,33 @@ pub enum Purpose {
     Cache,
 }
 
+/// Room for one file, until it is written.
+pub struct Grant {
+    room: Allocation,
+    _passing: Counted,
+}
+
+impl Grant {
+    pub(super) fn note_written(&self, room: Room) {
+        self.room.note_written(room);
+    }
+}
+
 pub struct Spill {
     memory: ArrivalQueue,
-    directories: Mutex<HashMap<u64, Weak<Directory>>>,
+    pub(super) directories: Mutex<HashMap<u64, Weak<Directory>>>,
     /// By [`Purpose`]: held by the first of those who wait.
     queues: [tokio::sync::Mutex<()>; 2],
     pub waiting: [Counter; 2],
     /// The most that one of them has wanted since the last look.
     wanted: AtomicU64,
-    is_short: Notify,
+    pub(super) is_short: Notify,
     has_changed: Notify,
-    moves: Counter,
-    moving_bytes: Counter,
+    pub(super) moves: Counter,
+    pub(super) moving_bytes: Counter,
+    /// Segments on the disk, room that is granted and spans that are being deleted. Each will
+    /// free some room in time.
+    pub(super) passing: Counter,
     /// The disk is short and the store takes nothing, or others have filled its file system.
     is_blocked: AtomicBool,
     /// Nothing can move, so the next who waits may go past the limits.
@@ -72,6 +87,7 @@ impl Spill {
             has_changed: Notify::new(),
             moves: Counter::default(),
             moving_bytes: Counter::default(),
+            passing: Counter::default(),
             is_blocked: false.into(),
             has_exception: false.into(),
         }
@@ -110,7 +126,7 @@ impl Spill {
         directory: &Arc<Directory>,
         bytes: u64,
         purpose: Purpose,
-    ) -> Option<Allocation> {
+    ) -> Option<Grant> {
         (self.waiting[purpose as usize].get() == 0)
             .then(|| self.grant(directory, bytes, purpose))?
     }
@@ -122,25 +138,22 @@ impl Spill {
         directory: &Arc<Directory>,
         bytes: u64,
         purpose: Purpose,
-    ) -> Option<Allocation> {
+    ) -> Option<Grant> {
         if let Some(room) = self.try_room(directory, bytes, purpose) {
             return Some(room);
         }
         let _waiting = Counted::new(&self.waiting[purpose as usize]);
         let in_turn = async {
             let _first = self.queues[purpose as usize].lock().await;
+            self.wanted.fetch_max(bytes, Relaxed);
+            self.is_short.notify_one();
             loop {
                 let has_changed = self.has_changed.notified();
+                let has_exception = self.has_exception.swap(false, Relaxed);
                 if let Some(room) = self.grant(directory, bytes, purpose) {
                     return Some(room);
-                } else if self.is_blocked() || self.has_exception.swap(false, Relaxed) {
-                    let room = Allocation::empty(directory);
-                    return room
-                        .grow(room_for(directory, bytes), Limit::FileSystem)
-                        .then_some(room);
-                }
-                if self.wanted.fetch_max(bytes, Relaxed) == 0 {
-                    self.is_short.notify_one();
+                } else if has_exception || self.is_blocked() {
+                    return self.allocate(directory, room_for(directory, bytes), Limit::FileSystem);
                 }
                 has_changed.await;
             }
@@ -166,119 +179,27 @@ impl Spill {
         Ok(())
     }
 
-    fn grant(
-        &self,
-        directory: &Arc<Directory>,
-        bytes: u64,
-        purpose: Purpose,
-    ) -> Option<Allocation> {
+    fn grant(&self, directory: &Arc<Directory>, bytes: u64, purpose: Purpose) -> Option<Grant> {
         let (volume, wanted) = (&directory.volume, room_for(directory, bytes));
         let (left, headroom) = (volume.free().checked_sub(wanted.bytes)?, headroom(volume));
-        let room = Allocation::empty(directory);
-        let is_granted = (purpose == Purpose::Cache || left >= headroom / 2)
-            && room.grow(wanted, Limit::Configured);
-        if is_granted && left < headroom {
+        if purpose == Purpose::Write && left < headroom / 2 {
+            return None;
+        }
+        let granted = self.allocate(directory, wanted, Limit::Configured)?;
+        if left < headroom {
             self.is_short.notify_one();
         }
-        is_granted.then_some(room)
+        Some(granted)
     }
 
-    /// Those that are in the store already come first, and those that are growing come last.
-    fn coldest(&self) -> Vec<Candidate> {
-        let directories: Vec<_> = self.directories.lock().values().cloned().collect();
-        let mut all = Vec::new();
-        for directory in directories.iter().filter_map(Weak::upgrade) {
-            let Some(folder) = directory
-                .folder
-                .as_ref()
-                .filter(|_| !directory.expired.is_raised())
-            else {
-                continue;
-            };
-            let places = folder.places.lock();
-            let staying = places.on_disk.iter().filter(|(_, local)| !local.is_leaving);
-            all.extend(staying.map(|(&segment, local)| Candidate {
-                rank: (
-                    !local.upload.initialized(),
-                    local.is_open && local.last_use.elapsed() < OPEN_FOR,
-                    local.last_use,
-                    segment,
-                ),
-                directory: Arc::downgrade(&directory),
-            }));
-        }
-        all.sort_by_key(|one| one.rank);
-        all.truncate(PICKED_AT_ONCE);
-        all.reverse();
-        all
+    fn allocate(&self, directory: &Arc<Directory>, wanted: Room, limit: Limit) -> Option<Grant> {
+        let (room, _passing) = (Allocation::empty(directory), Counted::new(&self.passing));
+        room.grow(wanted, limit).then_some(Grant { room, _passing })
     }
 
-    /// Returns the bytes that will be free for it.
-    fn start_move(&self, directory: Arc<Directory>, segment: u32) -> Option<u64> {
-        let folder = directory.folder.as_ref()?;
-        let mut places = folder.places.lock();
-        let local = places
-            .on_disk
-            .get_mut(&segment)
-            .filter(|one| !one.is_leaving)?;
-        local.is_leaving = true;
-        let (bytes, overflow) = (local.occupied, folder.overflow.clone());
-        drop(places);
-        self.moving_bytes.add(bytes);
-        let moving = Counted::new(&self.moves);
-        directory.volume.background.clone().spawn(async move {
-            let Some(folder) = &directory.folder else {
-                return;
-            };
-            let has_moved = move_out(&directory, folder, segment).await;
-            overflow.spill.moving_bytes.sub(bytes);
-            drop(moving);
-            overflow.spill.is_short.notify_one();
-            if !has_moved && !directory.expired.is_raised() {
-                sleep(PAUSE).await;
-                if let Some(local) = folder.places.lock().on_disk.get_mut(&segment) {
-                    (local.is_leaving, local.last_use) = (false, Instant::now());
-                }
-            }
-        });
-        Some(bytes)
+    pub(super) fn has_waiters(&self) -> bool {
+        self.waiting.iter().any(|count| count.get() > 0)
     }
-}
-
-struct Candidate {
-    /// Whether it needs an upload, whether it is growing, its last use, and its number.
-    rank: (bool, bool, Instant, u32),
-    directory: Weak<Directory>,
-}
-
-async fn move_out(directory: &Arc<Directory>, folder: &Folder, segment: u32) -> bool {
-    if !folder.start_upload(directory, segment).await {
-        return false;
-    }
-    folder.is_partly_away.store(true, Relaxed);
-    let Some((len, occupied)) = folder.places.lock().on_disk.get_mut(&segment).map(|local| {
-        local.is_gone = true;
-        (local.len, local.occupied)
-    }) else {
-        return true;
-    };
-    let (held, overflow) = (directory.clone(), folder.overflow.clone());
-    let delete = move |io: &Io<'_>| {
-        io.forget(&held.file_key(segment));
-        (overflow.spill).vacate(io, &held, &Directory::segment_name(segment), occupied)
-    };
-    let is_deleted = directory
-        .volume
-        .disk()
-        .run(Tenant::UPKEEP, delete)
-        .await
-        .flatten()
-        .is_ok();
-    if is_deleted {
-        folder.places.lock().on_disk.remove(&segment);
-        folder.remote().spilled_bytes.add(len);
-    }
-    is_deleted
 }
 
 /// Runs for as long as the worker does.
@@ -288,17 +209,18 @@ pub async fn keep_room(volume: Arc<Volume>, overflow: Arc<Overflow>) {
         spill,
         cache,
     } = &*overflow;
-    let (mut coldest, mut picked_at) = (Vec::new(), Instant::now());
-    let has_waiters = || spill.waiting.iter().any(|count| count.get() > 0);
+    let mut coldest = Coldest::default();
+    // When it last had no waiter that was stuck, and last had room to work in.
+    let (mut moved_at, mut roomy_at) = (Instant::now(), Instant::now());
     loop {
-        let pause = if has_waiters() {
+        let pause = if spill.has_waiters() {
             LOOK_FOR_WAITERS_EVERY
         } else {
             LOOK_EVERY
         };
         let is_still = timeout(pause, spill.is_short.notified()).await.is_err();
-        let (free, headroom) = (volume.free(), headroom(&volume));
-        let goal = match has_waiters() {
+        let (free, headroom, has_waiters) = (volume.free(), headroom(&volume), spill.has_waiters());
+        let goal = match has_waiters {
             // More at once, since the store is what they wait for.
             true => 2 * headroom + spill.wanted.load(Relaxed),
             false => {
@@ -306,42 +228,32 @@ pub async fn keep_room(volume: Arc<Volume>, overflow: Arc<Overflow>) {
                 headroom
             }
         };
-        let mut lacking = goal.saturating_sub(free + spill.moving_bytes.get());
-        lacking = lacking.saturating_sub(cache.shed(lacking, STALE_AFTER));
-        if spill.waiting[Purpose::Cache as usize].get() > 0 {
-            // Uploads may take long, so readers make their own room.
-            let idle = if is_still { Duration::ZERO } else { OPEN_FOR };
-            cache.shed(spill.wanted.load(Relaxed), idle);
+        let lacking = goal.saturating_sub(free + spill.moving_bytes.get());
+        coldest.move_out(
+            spill,
+            lacking.saturating_sub(cache.shed(lacking, STALE_AFTER)),
+        );
+        let readers_wait = spill.waiting[Purpose::Cache as usize].get() > 0;
+        // Uploads may take long, so readers make their own room.
+        if readers_wait || (has_waiters && spill.moves.get() == 0) {
+            cache.shed(
+                spill.wanted.load(Relaxed),
+                if is_still { Duration::ZERO } else { OPEN_FOR },
+            );
         }
-        if picked_at.elapsed() >= LOOK_EVERY {
-            coldest.clear();
+        // Spans in use are soon free, unless their reader needs more of them at once.
+        let is_exhausted =
+            spill.passing.get() == 0 && (cache.bytes() == 0 || (readers_wait && is_still));
+        let has_exception = has_waiters && (is_exhausted || moved_at.elapsed() >= PAUSE);
+        if has_exception || !(has_waiters && is_still && spill.moves.get() == 0) {
+            moved_at = Instant::now();
         }
-        let mut has_looked = false;
-        while lacking > 0 && spill.moves.get() < MOST_MOVES {
-            if coldest.is_empty() && !std::mem::replace(&mut has_looked, true) {
-                (coldest, picked_at) = (spill.coldest(), Instant::now());
-            }
-            let Some(Candidate {
-                rank: (_, is_growing, _, segment),
-                directory,
-            }) = coldest.pop()
-            else {
-                break;
-            };
-            let is_last_resort = has_waiters() && spill.moves.get() == 0;
-            if !is_growing || is_last_resort {
-                let moved = directory
-                    .upgrade()
-                    .and_then(|one| spill.start_move(one, segment));
-                lacking = lacking.saturating_sub(moved.unwrap_or(0));
-            }
+        if !volume.is_crowded_out() {
+            roomy_at = Instant::now();
         }
-        let is_stuck = is_still && has_waiters() && spill.moves.get() == 0;
-        let is_exhausted = is_stuck && cache.shed(lacking, Duration::ZERO) == 0;
-        spill.has_exception.store(is_exhausted, Relaxed);
-        let is_short = free < headroom || has_waiters();
-        let is_blocked = volume.is_crowded_out() || (is_short && remote.refuses_writes());
-        spill.is_blocked.store(is_blocked, Relaxed);
+        let is_refused = (free < headroom || has_waiters) && remote.refuses_writes();
+        spill.has_exception.store(has_exception, Relaxed);
+        (spill.is_blocked).store(is_refused || roomy_at.elapsed() >= CROWDED_FOR, Relaxed);
         spill.has_changed.notify_waiters();
     }
 }
