@@ -39,10 +39,12 @@ function totalTiles(totals) {
   const { available = 0, ...others } = totals.workers;
   const states = Object.entries(others).map(([state, number]) => note(`${count(number)} `, verdict(state)));
   const all = available + sum(Object.values(others));
-  const room = totals.stored_bytes + totals.free_bytes;
+  // What is in a remote store, or can move there, takes nothing from the free space.
+  const taken = Math.min(totals.stored_bytes, totals.total_bytes - totals.free_bytes);
+  const room = taken + totals.free_bytes;
   return [
     tile("Workers", `${count(available)} of ${count(all)} available`, ...states),
-    tile("Space", `${size(totals.stored_bytes)} stored`, gauge(room && totals.stored_bytes / room),
+    tile("Space", `${size(totals.stored_bytes)} stored`, gauge(room && taken / room),
       note(`in ${counted(totals.files, "file")}`),
       note(`${size(totals.free_bytes)} free for shuffles, on disks of ${size(totals.total_bytes)}`)),
     tile("Applications", `${count(totals.applications)} running`, note(`with ${counted(totals.shuffles, "shuffle")}`)),
