@@ -1,6 +1,7 @@
 //! Masters and workers in one process, on loopback.
 
 mod group;
+mod mapreduce;
 mod master;
 mod membership;
 mod protocol;
@@ -9,6 +10,7 @@ mod recorded;
 mod recording;
 mod runs;
 mod security;
+mod store;
 mod support;
 mod tenants;
 mod wide;
