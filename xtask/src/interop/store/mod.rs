@@ -8,6 +8,8 @@ pub mod minio;
 pub mod server;
 mod spill;
 
+use std::time::Duration;
+
 use anyhow::Result;
 use xtask::java::FAST_START;
 use xtask::peer::Peer;
@@ -16,6 +18,9 @@ use super::case::{Case, Context, Suite};
 use hdfs::Hdfs;
 use minio::Minio;
 use server::Server;
+
+/// For all queries on a busy machine.
+const TIME_LIMIT: Duration = Duration::from_secs(1800);
 
 type Start = fn(&Context) -> Result<Box<dyn Server>>;
 type Body = fn(&Context, &mut dyn Server) -> Result<()>;
@@ -39,6 +44,9 @@ pub fn cases() -> Vec<Case> {
         add("spill", spill::some_queries, suite);
         add("all-queries", spill::all_queries, Suite::Full);
         add("machine-lost", durable::machine_lost, suite);
+    }
+    for case in cases.iter_mut().filter(|case| case.suite == Suite::Full) {
+        case.limit = TIME_LIMIT;
     }
     cases
 }

@@ -46,8 +46,8 @@ fn run(context: &Context, store: &mut dyn Server, further: &[u32]) -> Result<()>
         ask_only_for_hdfs(&mut queries).context("a client that asks only for HDFS")
     })?;
     ensure!(
-        (1..=CAPACITY).contains(&peak),
-        "a directory with a capacity of {CAPACITY} bytes held {peak}"
+        (1..=CAPACITY).contains(&peak.bytes),
+        "a directory with a capacity of {CAPACITY} bytes held {peak:?}"
     );
     require_carried(&queries, &daemons)?;
 

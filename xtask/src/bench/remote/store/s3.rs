@@ -131,7 +131,7 @@ pub fn spill(bench: &Bench) -> Result<()> {
             });
             Ok(())
         })?;
-        let percent = peak as f64 * 100.0 / capacity as f64;
+        let percent = peak.bytes as f64 * 100.0 / capacity as f64;
         let measure = "most on the disk, % of its capacity";
         figures.push(figure(name, measure, percent, Goal::AtMost(100.0)));
     }
