@@ -7,6 +7,7 @@ mod membership;
 mod protocol;
 mod rate_limits;
 mod recorded;
+mod recorded_flink;
 mod recording;
 mod runs;
 mod security;

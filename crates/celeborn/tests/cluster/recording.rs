@@ -15,26 +15,31 @@ pub struct Exchange {
     pub what: String,
     pub request: Vec<u8>,
     pub reply: Option<Vec<u8>>,
+    /// The frames of data in the credit stream that it opened.
+    pub batches: Vec<Vec<u8>>,
 }
 
 pub fn all() -> &'static [Exchange] {
-    static ALL: LazyLock<Vec<Exchange>> = LazyLock::new(|| {
-        let entries: Vec<serde_json::Value> =
-            serde_json::from_str(include_str!("recorded.json")).unwrap();
-        let exchange = |entry: &serde_json::Value| {
-            let text = |name: &str| entry[name].as_str().unwrap().to_owned();
-            let frame = |name: &str| entry[name].as_str().map(|text| hex::decode(text).unwrap());
-            Exchange {
-                conversation: text("conversation"),
-                to: text("to"),
-                what: text("what"),
-                request: frame("request").unwrap(),
-                reply: frame("reply"),
-            }
-        };
-        entries.iter().map(exchange).collect()
-    });
+    static ALL: LazyLock<Vec<Exchange>> = LazyLock::new(|| parse(include_str!("recorded.json")));
     &ALL
+}
+
+pub fn parse(json: &str) -> Vec<Exchange> {
+    let entries: Vec<serde_json::Value> = serde_json::from_str(json).unwrap();
+    let frame = |value: &serde_json::Value| value.as_str().map(|text| hex::decode(text).unwrap());
+    let exchange = |entry: &serde_json::Value| {
+        let text = |name: &str| entry[name].as_str().unwrap().to_owned();
+        let batches = entry["batches"].as_array().into_iter().flatten();
+        Exchange {
+            conversation: text("conversation"),
+            to: text("to"),
+            what: text("what"),
+            request: frame(&entry["request"]).unwrap(),
+            reply: frame(&entry["reply"]),
+            batches: batches.filter_map(frame).collect(),
+        }
+    };
+    entries.iter().map(exchange).collect()
 }
 
 pub fn of(conversation: &str) -> impl Iterator<Item = &'static Exchange> {
