@@ -10,6 +10,10 @@ use crate::history::{self, Event, Millis};
 use crate::host::Host;
 use crate::machine::{Machine, MasterService, Outage, Trap};
 use crate::scenario::{Scenario, pick};
+use crate::store::Ailment;
+
+/// The longest that a process waits before it asks the store again.
+const LONGEST_BACK_OFF: Millis = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -29,6 +33,12 @@ pub enum Kind {
     HandOver,
     /// All masters lose their state at once.
     EmptyStart,
+    /// Of the store, for one machine or for all.
+    Store(Ailment),
+    /// A worker's machine is lost, and another starts under its name.
+    Wipe,
+    /// The same, but the old process is only paused.
+    Displacement,
 }
 
 impl Kind {
@@ -46,12 +56,19 @@ impl Kind {
         Self::LostDisk,
         Self::HandOver,
         Self::EmptyStart,
+        Self::Store(Ailment::Slow),
+        Self::Store(Ailment::Flaky),
+        Self::Store(Ailment::Down),
+        Self::Store(Ailment::Silent),
+        Self::Store(Ailment::Damaging),
+        Self::Wipe,
+        Self::Displacement,
     ];
 
     fn can_strike(self, host: Host) -> bool {
         match self {
             Self::Pause | Self::Partition | Self::OneWayPartition | Self::Delay => true,
-            Self::AbsentDisk => host.is_worker(),
+            Self::AbsentDisk | Self::Wipe | Self::Displacement => host.is_worker(),
             Self::LostDisk | Self::HandOver | Self::EmptyStart => host.is_master(),
             _ => host.is_master() || host.is_worker(),
         }
@@ -62,8 +79,8 @@ impl Kind {
 pub struct Fault {
     pub at: Millis,
     until: Millis,
-    kind: Kind,
-    target: Host,
+    pub kind: Kind,
+    pub target: Host,
     /// It strikes whichever master leads at the time, if one does.
     seeks_leader: bool,
 }
@@ -84,6 +101,17 @@ impl Fault {
             kind,
             target,
             seeks_leader: target.is_master() && random.bool(),
+        }
+    }
+
+    /// When the last request that it has made fail is tried again. Pauses double, so none is much
+    /// longer than the fault.
+    pub fn forgotten_at(&self) -> Millis {
+        match self.kind {
+            Kind::Store(Ailment::Flaky | Ailment::Down) => {
+                self.until + LONGEST_BACK_OFF.min(1000 + 4 * (self.until - self.at))
+            }
+            _ => self.until,
         }
     }
 
@@ -125,6 +153,10 @@ impl Fault {
             }
             Kind::FullDisk => {
                 machine.device.fill(until);
+                // Reads from the store pass through the disk.
+                if cluster.bucket.is_some() {
+                    cluster.ledger.note_absence(target, until);
+                }
                 Event::FullDisk
             }
             Kind::StalledDisk => {
@@ -164,6 +196,22 @@ impl Fault {
                     lose_disk(master, fastrand::u64(history::now()..=until));
                 }
                 Event::EmptyStart
+            }
+            Kind::Store(ailment) => {
+                let is_shared = !cluster.scenario.has_one_failure && fastrand::u8(..3) > 0;
+                for host in cluster
+                    .scenario
+                    .hosts()
+                    .filter(|&it| it == target || is_shared)
+                {
+                    (cluster.bucket.iter()).for_each(|it| it.afflict(host, ailment, until));
+                    cluster.ledger.note_absence(host, self.forgotten_at());
+                }
+                Event::StoreFault
+            }
+            Kind::Wipe | Kind::Displacement => {
+                cluster.wipe(target, until, self.kind == Kind::Displacement);
+                Event::Wipe
             }
         };
         history::count(event);

@@ -50,6 +50,11 @@ events! {
     AbsentDisk = "absent disks",
     LostDisk = "masters that lost their disk",
     EmptyStart = "starts of all masters without state",
+    StoreFault = "faults of the store",
+    LateChange = "writes and deletions that reached the store late",
+    DamagedRead = "damaged reads from the store",
+    Wipe = "workers that lost their disks and their state",
+    Fenced = "displaced processes that found themselves superseded",
     HandOver = "hand-overs",
     Election = "leaders elected after the first",
     DriverKill = "drivers killed",
@@ -62,6 +67,9 @@ events! {
     FailedRead = "reads that failed",
     FileAudited = "files audited after the faults",
     Deletion = "files deleted",
+    SegmentStored = "segments written to the store",
+    SpanFetched = "spans read from the store",
+    Sweep = "deletions from the store by a master",
 }
 
 pub type Counts = BTreeMap<Event, u64>;

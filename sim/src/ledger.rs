@@ -16,6 +16,11 @@ const CLOCK_MARGIN: Millis = 200;
 /// One run of an application. Unlike its id, it is never used again.
 pub type RunNumber = u32;
 
+/// Without authentication, it is what tells runs apart.
+pub fn driver_port(run: RunNumber) -> u16 {
+    40_000 + run as u16
+}
+
 /// Clones share it.
 #[derive(Clone, Default)]
 pub struct Ledger(Arc<Mutex<Entries>>);
@@ -52,6 +57,7 @@ struct Troubles {
     /// What was reserved before this may be lost for good.
     loss_until: Millis,
     absent_until: Millis,
+    is_usurped: bool,
 }
 
 impl Ledger {
@@ -103,15 +109,28 @@ impl Ledger {
     /// The live shuffles that a running worker must have.
     pub fn owed_by(&self, worker: Host) -> Vec<(RunNumber, ShuffleKey)> {
         let troubles = self.troubles(worker);
-        let is_owed = |holding: &Holding| {
+        self.held_by(worker, |holding| {
             holding.reserved_at > troubles.stopped_at
                 || holding.committed_from > troubles.loss_until
-        };
+        })
+    }
+
+    /// The live shuffles of which a worker has committed batches.
+    pub fn committed_by(&self, worker: Host) -> Vec<(RunNumber, ShuffleKey)> {
+        self.held_by(worker, |holding| holding.committed_from > 0)
+    }
+
+    fn held_by(
+        &self,
+        worker: Host,
+        is_owed: impl Fn(&Holding) -> bool,
+    ) -> Vec<(RunNumber, ShuffleKey)> {
         let mut entries = self.0.lock();
         entries.forget_lapsed_runs();
         let mut owed = Vec::new();
         for (&number, run) in &entries.runs {
-            let held = (run.shuffles.iter()).filter(|(_, by)| by.get(&worker).is_some_and(is_owed));
+            let held =
+                (run.shuffles.iter()).filter(|(_, by)| by.get(&worker).is_some_and(&is_owed));
             owed.extend(held.map(|(key, _)| (number, key.clone())));
         }
         owed
@@ -123,15 +142,35 @@ impl Ledger {
 
     pub fn note_stop(&self, host: Host, until: Millis) {
         self.note_trouble(host, until);
-        self.with_troubles(host, |troubles| troubles.stopped_at = history::now());
+        self.with_troubles(host, |it| it.stopped_at = history::now().max(it.stopped_at));
+    }
+
+    /// Until then, either of two processes may answer for this worker.
+    pub fn note_displacement(&self, host: Host, until: Millis) {
+        self.note_trouble(host, until);
+        self.note_absence(host, until);
+        self.with_troubles(host, |troubles| troubles.stopped_at = until);
+    }
+
+    /// A displaced process has taken the name after its successor: it was paused amid its start, or
+    /// the masters have a new id. The successor then serves nothing new until it is restarted.
+    pub fn note_usurpation(&self, host: Host) {
+        self.with_troubles(host, |it| {
+            (it.is_usurped, it.loss_until) = (true, it.stopped_at.max(it.loss_until));
+        });
+    }
+
+    pub fn take_usurpation(&self, host: Host) -> bool {
+        self.with_troubles(host, |it| std::mem::take(&mut it.is_usurped))
     }
 
     pub fn note_loss(&self, host: Host, until: Millis) {
         self.with_troubles(host, |it| it.loss_until = until.max(it.loss_until));
     }
 
+    /// Of a disk or of the store, so that reads may fail.
     pub fn note_absence(&self, host: Host, until: Millis) {
-        self.with_troubles(host, |troubles| troubles.absent_until = until);
+        self.with_troubles(host, |it| it.absent_until = until.max(it.absent_until));
     }
 
     pub fn has_had_trouble(&self, host: Host, since: Millis) -> bool {
@@ -142,7 +181,7 @@ impl Ledger {
         self.troubles(worker).loss_until >= reserved_at
     }
 
-    pub fn was_disk_absent(&self, worker: Host, since: Millis) -> bool {
+    pub fn was_storage_absent(&self, worker: Host, since: Millis) -> bool {
         self.troubles(worker).absent_until > since
     }
 

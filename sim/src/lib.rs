@@ -15,6 +15,7 @@ mod machine;
 mod network;
 mod process;
 mod scenario;
+mod store;
 pub mod trial;
 mod violation;
 

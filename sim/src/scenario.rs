@@ -12,6 +12,21 @@ pub const HEARTBEAT_TIMEOUT: Millis = 12_000;
 /// Most runs are too short for that time-out. Their faults are denser, and they cost half as much.
 const FAULTS_LAST: [Millis; 4] = [7000, 7000, 7000, 2 * HEARTBEAT_TIMEOUT];
 
+/// With a store. A segment is at most an eighth of it.
+const CAPACITIES: [&str; 4] = ["", ":capacity=24k", ":capacity=32k", ":capacity=64k"];
+/// So long after the faults, processes that were told to stop have done so and run again.
+const CALM_AFTER: Millis = 3500;
+
+/// Where workers keep their files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    Disks,
+    /// What does not fit on them moves to a store.
+    Spill,
+    /// Each commit is in the store too.
+    Durable,
+}
+
 #[derive(Debug)]
 pub struct Scenario {
     masters: u8,
@@ -20,6 +35,9 @@ pub struct Scenario {
     pub faults_end: Millis,
     /// Only one machine fails, once, and all shuffles are replicated. No job may notice.
     pub has_one_failure: bool,
+    pub storage: Storage,
+    /// As it follows a directory's path.
+    pub capacity: &'static str,
     pub syncs_commits: bool,
     pub repeats_requests: bool,
     pub reuses_ids: bool,
@@ -40,11 +58,24 @@ impl Scenario {
         let random = &mut Rng::with_seed(seed);
         let has_one_failure = random.u8(..5) == 0;
         let reuses_ids = !has_one_failure && random.bool();
+        let storage = match random.u8(..6) {
+            0 => Storage::Spill,
+            1 | 2 => Storage::Durable,
+            _ => Storage::Disks,
+        };
         let mut scenario = Self {
             masters: pick(random, &[1, 3, 3, 3, 3, 3]),
             workers: random.u8(3..=4),
             faults_end: pick(random, &FAULTS_LAST),
             has_one_failure,
+            storage,
+            capacity: match storage {
+                Storage::Disks => "",
+                // In less, directories alone fill the room, and commits can outlast the 2 s they have.
+                _ if has_one_failure => CAPACITIES[3],
+                Storage::Spill => pick(random, &CAPACITIES[1..]),
+                Storage::Durable => pick(random, &CAPACITIES),
+            },
             syncs_commits: random.bool(),
             repeats_requests: random.bool(),
             reuses_ids,
@@ -64,11 +95,20 @@ impl Scenario {
         let is_allowed = |kind: &Kind| match kind {
             Kind::EmptyStart => !(self.has_one_failure || self.has_rivals),
             Kind::LostDisk | Kind::HandOver => self.masters > 1,
+            Kind::Store(_) | Kind::Wipe => self.storage != Storage::Disks,
+            Kind::Displacement => self.storage != Storage::Disks && !self.has_one_failure,
             _ => true,
         };
         let mut kinds = Vec::from_iter(Kind::ALL.iter().copied().filter(is_allowed));
         // These come in the most shapes.
         kinds.extend([Kind::Partition, Kind::Partition, Kind::Kill, Kind::PowerCut]);
+        if self.storage == Storage::Durable {
+            kinds.extend(
+                [Kind::Wipe, Kind::Displacement]
+                    .into_iter()
+                    .filter(is_allowed),
+            );
+        }
         random.shuffle(&mut kinds);
         kinds.truncate(random.usize(2..=kinds.len()));
         let count = match self.has_one_failure {
@@ -79,6 +119,23 @@ impl Scenario {
         let mut faults = Vec::from_iter((0..count).map(plan));
         faults.sort_by_key(|fault| fault.at);
         faults
+    }
+
+    /// By then every worker serves all that it has.
+    pub fn calm_at(&self) -> Millis {
+        let noticed = self.faults.iter().map(Fault::forgotten_at).max();
+        self.faults_end.max(noticed.unwrap_or(0)) + CALM_AFTER
+    }
+
+    /// Masters that lose their state lose the cluster's id and the workers' ports with it. A single
+    /// one can do so by going on from memory while its disk fails.
+    pub fn survives_wipes(&self) -> bool {
+        let costs_state = |fault: &Fault| match fault.kind {
+            Kind::EmptyStart => true,
+            Kind::FullDisk | Kind::StalledDisk => self.masters == 1 && fault.target.is_master(),
+            _ => false,
+        };
+        self.storage == Storage::Durable && !self.faults.iter().any(costs_state)
     }
 
     pub fn has_time_outs(&self) -> bool {
@@ -106,7 +163,8 @@ impl Scenario {
         let mut settings = Settings::new()
             .with("celeborn.master.heartbeat.application.timeout", &timeout)
             .with("celeborn.master.heartbeat.worker.timeout", &timeout)
-            .with("croupier.master.electionTimeout", self.election_timeout);
+            .with("croupier.master.electionTimeout", self.election_timeout)
+            .with("croupier.store.sweepInterval", "2s");
         if self.masters > 1 {
             for host in self.masters() {
                 let key = format!("celeborn.master.ha.node.{host}.host");
@@ -121,6 +179,11 @@ impl Scenario {
 
     pub fn worker_settings(&self) -> Settings {
         let fsync = if self.syncs_commits { "true" } else { "false" };
+        let durable = if self.storage == Storage::Durable {
+            "true"
+        } else {
+            "false"
+        };
         Settings::from_iter([
             // Workers beat at a quarter of it.
             ("celeborn.master.heartbeat.worker.timeout", "6s"),
@@ -140,6 +203,7 @@ impl Scenario {
             ("croupier.disk.hungAfter", "1s"),
             ("croupier.disk.threads", "3"),
             ("croupier.memory.limit", "64m"),
+            ("croupier.store.durableCommits", durable),
             ("croupier.worker.networkThreads", "1"),
             ("croupier.worker.rangeRead", self.range_read),
         ])

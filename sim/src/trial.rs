@@ -10,7 +10,7 @@ use tracing::info;
 use crate::Violation;
 use crate::cluster::Cluster;
 use crate::history::{self, Millis, Outcome};
-use crate::scenario::{HEARTBEAT_TIMEOUT, Scenario};
+use crate::scenario::{HEARTBEAT_TIMEOUT, Scenario, Storage};
 
 const CHECK_INTERVAL: Millis = 200;
 /// Jobs that were under way have given up by then, and a new one has succeeded.
@@ -89,9 +89,10 @@ fn watch(
 ) -> io::Result<bool> {
     while history::now() < end && !history::has_failed() {
         cluster.run_until(end.min((history::now() + 1).next_multiple_of(CHECK_INTERVAL)));
-        cluster.mount_disks()?;
+        cluster.repair()?;
         cluster.count_elections();
         check_live_shuffles(cluster);
+        check_durable_commits(cluster);
         if is_over(cluster)? {
             return Ok(true);
         }
@@ -101,7 +102,7 @@ fn watch(
 
 fn check_live_shuffles(cluster: &Cluster) {
     for worker in &cluster.workers {
-        let Some(held) = worker.visit(|service| service.shuffles()) else {
+        let Some(Some(held)) = worker.visit(|service| service.shuffles()) else {
             continue;
         };
         let owed = cluster.ledger.owed_by(worker.host);
@@ -112,15 +113,37 @@ fn check_live_shuffles(cluster: &Cluster) {
     }
 }
 
-/// Something that a worker still has, in memory or on a disk.
+/// At any moment, the worker's machine may be lost.
+fn check_durable_commits(cluster: &Cluster) {
+    let (Some(bucket), Storage::Durable) = (&cluster.bucket, cluster.scenario.storage) else {
+        return;
+    };
+    for host in cluster.scenario.workers() {
+        let committed = cluster.ledger.committed_by(host);
+        if let Some((run, key)) = committed
+            .iter()
+            .find(|(_, key)| !bucket.has_record(host, key))
+        {
+            let problem = format!("the store lacks {host}'s commit of shuffle {key} of run {run}");
+            history::fail(Violation::LostFile(problem));
+        }
+    }
+}
+
+/// Something that a worker still has, in memory, on a disk or in the store. What lies under the id of
+/// masters that have lost their state is nobody's to sweep.
 fn leftover(cluster: &Cluster) -> io::Result<Option<String>> {
     for worker in &cluster.workers {
         let (host, held) = (worker.host, worker.visit(|service| service.shuffles()));
-        if let Some(key) = held.iter().flatten().next() {
+        if let Some(key) = held.iter().flatten().flatten().next() {
             return Ok(Some(format!("{host} still serves shuffle {key}")));
         } else if let Some(name) = (worker.service.stored()?.first()).and_then(|it| it.file_name())
         {
             return Ok(Some(format!("{host} still stores {}", name.display())));
+        } else if let Some((bucket, id)) = cluster.bucket.as_ref().zip(worker.service.cluster())
+            && let Some(key) = bucket.leftover(&id)
+        {
+            return Ok(Some(format!("the store still has {key}")));
         }
     }
     Ok(None)

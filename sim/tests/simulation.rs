@@ -97,4 +97,7 @@ finds! {
     finds_a_blind_placement: BlindPlacement as NotMasked(_),
     finds_a_worker_that_does_not_rejoin: NoRejoin as NoRecovery(_) | HealthyUnknown(_),
     finds_kept_debris: KeptDebris as Leak(_),
+    finds_a_hasty_sweep: HastySweep as LiveDeleted(_),
+    finds_an_early_upload: EarlyUpload as LiveDeleted(_) | LostFile(_),
+    finds_a_missing_fence: NoFence as LiveDeleted(_) | LostFile(_),
 }

@@ -14,7 +14,7 @@ use super::connections::{CallError, Connections};
 use crate::Violation;
 use crate::history;
 use crate::host::Host;
-use crate::ledger::{Ledger, RunNumber};
+use crate::ledger::{Ledger, RunNumber, driver_port};
 use crate::machine::MASTER_PORT;
 use crate::scenario::{HEARTBEAT_TIMEOUT, Scenario};
 
@@ -114,8 +114,7 @@ impl Driver {
         message: &impl Typed,
     ) -> Result<R, CallError> {
         let content = Content::Message(message.to_bare());
-        // Without authentication, the driver's port is what tells runs apart.
-        let (host, port) = (self.host.ip().to_string(), 40_000 + self.run as u16);
+        let (host, port) = (self.host.ip().to_string(), driver_port(self.run));
         let body = &Request { endpoint, content }.encode_from(&host, port);
         let call = |connection: Arc<Connection>| async move { connection.rpc(body).await };
         match Content::decode(&self.connections.call(address, patience, call).await?)? {

@@ -14,9 +14,7 @@ use crate::Violation;
 use crate::history::{self, Millis};
 
 /// All workers have registered by then, unless a fault has kept them from it.
-const WARM_UP: Millis = 2000;
-/// So long after the faults, processes that were told to stop have done so and run again.
-const CALM_AFTER: Millis = 3500;
+const WARM_UP: Millis = 2500;
 const RECOVERED_WITHIN: Millis = 10_000;
 
 /// Writes, reads and drops shuffles until `end`. One that outlasts the faults audits what it has.
@@ -42,7 +40,7 @@ pub async fn work<F: Future<Output = ()>>(driver: &Driver, end: Millis, rival: i
         sleep(Duration::from_millis(fastrand::u64(..1000))).await;
     }
     if history::now() >= faults_end {
-        sleep_until(faults_end + CALM_AFTER).await;
+        sleep_until(driver.scenario.calm_at()).await;
         for shuffle in &held {
             shuffle.audit(driver).await;
             note(driver, &shuffle.key, shuffle.read(driver).await);
@@ -62,7 +60,7 @@ pub async fn intrude(rival: &Driver) {
 
 /// Once the faults are over, a replicated shuffle must soon succeed.
 pub async fn prove_recovery(driver: &Driver) {
-    let calm = driver.scenario.faults_end + CALM_AFTER;
+    let calm = driver.scenario.calm_at();
     sleep_until(calm).await;
     for id in 0.. {
         let (key, is_last_try) = (

@@ -125,7 +125,7 @@ impl Shuffle {
             );
             let since = began.saturating_sub(NOTICED_WITHIN);
             // A stalled disk makes a sort time out.
-            let is_excused = driver.ledger.was_disk_absent(host, since)
+            let is_excused = driver.ledger.was_storage_absent(host, since)
                 || (*maps != WHOLE && driver.ledger.has_had_trouble(host, since));
             if matches!(error, CallError::Refused(_)) && !is_excused {
                 self.report_loss(driver, file, copy, error);

@@ -40,6 +40,7 @@ struct State {
     /// The trap has sprung. The process runs to the end of its step, but to no effect.
     outage: Option<Outage>,
     is_dead: bool,
+    is_displaced: bool,
 }
 
 impl Device {
@@ -62,6 +63,14 @@ impl Device {
 
     pub fn set_trap(&self, trap: Trap) {
         self.state.lock().trap = Some(trap);
+    }
+
+    pub fn is_dead(&self) -> bool {
+        self.state.lock().is_dead
+    }
+
+    pub fn is_displaced(&self) -> bool {
+        self.state.lock().is_displaced
     }
 
     pub fn is_full(&self) -> bool {
@@ -112,6 +121,12 @@ impl Device {
 
     pub(super) fn take_outage(&self) -> Option<Outage> {
         self.state.lock().outage.take()
+    }
+
+    /// No fault that is meant for the machine strikes this one any more.
+    pub(super) fn displace(&self) {
+        let mut state = self.state.lock();
+        (state.is_displaced, state.trap) = (true, None);
     }
 
     pub(super) fn begin_process(&self) {

@@ -15,6 +15,7 @@ use super::log_directory::MemoryDirectory;
 use super::{Device, Failure, Main, Service};
 use crate::history::{self, Event};
 use crate::scenario::Scenario;
+use crate::store::Bucket;
 
 pub const MASTER_PORT: u16 = 9097;
 const RAFT_PORT: u16 = 9872;
@@ -23,6 +24,7 @@ pub struct MasterService {
     device: Arc<Device>,
     settings: Settings,
     store: Arc<Store>,
+    bucket: Option<Arc<Bucket>>,
     directory: Arc<MemoryDirectory>,
     running: Arc<Running>,
 }
@@ -35,11 +37,12 @@ struct Running {
 }
 
 impl MasterService {
-    pub fn new(device: &Arc<Device>, scenario: &Scenario) -> Self {
+    pub fn new(device: &Arc<Device>, scenario: &Scenario, bucket: Option<Arc<Bucket>>) -> Self {
         Self {
             device: device.clone(),
             settings: scenario.master_settings(device.host),
             store: Store::in_memory().into(),
+            bucket,
             directory: MemoryDirectory::new(device.clone()),
             running: Arc::default(),
         }
@@ -77,6 +80,7 @@ impl Service for MasterService {
             internal_port: MASTER_PORT,
             start_empty: false,
             leave_group: false,
+            remote: self.bucket.as_ref().map(|it| it.connect(&self.device)),
         };
         let public = Listener::bind(self.device.host.port(MASTER_PORT))?;
         let raft = Listener::bind(self.device.host.port(RAFT_PORT))?;

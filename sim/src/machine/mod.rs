@@ -3,6 +3,7 @@
 mod device;
 mod log_directory;
 mod master;
+mod stray;
 mod unsynced;
 mod worker;
 
@@ -15,6 +16,7 @@ use tracing::info;
 
 pub use self::device::{Device, Trap};
 pub use self::master::{MASTER_PORT, MasterService};
+pub use self::stray::Stray;
 pub use self::worker::WorkerService;
 use crate::Violation;
 use crate::history::{self, Event, Millis};
@@ -33,6 +35,10 @@ pub type Main = JoinHandle<Result<(), Failure>>;
 /// What runs on a machine. Each method is called inside its process.
 pub trait Service {
     fn start(&mut self) -> Result<Main, Failure>;
+    /// Follows a task that has only prepared the start.
+    fn go_on(&mut self) -> Option<Result<Main, Failure>> {
+        None
+    }
     /// Does what SIGTERM does.
     fn terminate(&self) {}
     /// Lets go of what a killed process held.
@@ -75,6 +81,12 @@ impl<S: Service> Machine<S> {
             },
             service,
         }
+    }
+
+    /// For one that is down.
+    pub fn starting_at(self, until: Millis) -> Self {
+        let state = State::Down { until };
+        Self { state, ..self }
     }
 }
 
@@ -169,6 +181,14 @@ impl<S: Service + ?Sized> Machine<S> {
             && let Some(Ok(Err(error))) = main.now_or_never()
         {
             return self.fail(&error);
+        }
+        if let State::Up { process, main } = &mut self.state
+            && let Some(next) = process.enter(|| self.service.go_on())
+        {
+            return match next {
+                Ok(next) => *main = next,
+                Err(error) => self.fail(&error),
+            };
         }
         history::count(Event::Restart);
         self.stop(Outage {

@@ -7,9 +7,10 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use croupier_base::settings::Settings;
-use croupier_celeborn::member::{Listeners, Member};
+use croupier_celeborn::member::{self, Identity, Listeners, Member};
 use croupier_celeborn::protocol::{Address, ShuffleKey, pb};
 use croupier_celeborn::security::Security;
+use croupier_celeborn::worker::Backing;
 use croupier_disk::{Faults, Op, Space};
 use croupier_net::{Listener, Server};
 use croupier_state::Store;
@@ -19,15 +20,23 @@ use super::unsynced::{Unsynced, is_record, list};
 use super::{Device, Failure, MASTER_PORT, Main, Service};
 use crate::history::{self, Millis};
 use crate::ledger::Ledger;
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, Storage};
+use crate::store::Bucket;
 
 const HOME: &str = "croupier-worker";
 const DISK_BYTES: u64 = 1 << 30;
+const PORTS: [u16; 4] = [20_001, 20_002, 20_003, 20_004];
 
 pub struct WorkerService {
     settings: Settings,
     masters: Vec<Address>,
     syncs_commits: bool,
+    is_durable: bool,
+    bucket: Option<Arc<Bucket>>,
+    /// Those that it takes unless its state or a master has others.
+    picked_ports: [u16; 4],
+    /// What the process that runs has learnt from a master before its start.
+    former: Arc<Mutex<Option<Identity>>>,
     store: Arc<Store>,
     ledger: Ledger,
     files: Arc<Files>,
@@ -44,10 +53,18 @@ struct Absence {
 }
 
 impl WorkerService {
-    pub fn new(device: &Arc<Device>, ledger: Ledger, scenario: &Scenario, root: &Path) -> Self {
+    /// With empty disks and no state. `wipes` counts those of all workers so far.
+    pub fn new(
+        device: &Arc<Device>,
+        ledger: Ledger,
+        scenario: &Scenario,
+        bucket: Option<Arc<Bucket>>,
+        (root, wipes): (&Path, u16),
+    ) -> Self {
         let directories =
-            ["disk1", "disk2"].map(|name| root.join(format!("{}/{name}", device.host)));
-        let listed = directories.each_ref().map(|path| path.to_string_lossy());
+            ["disk1", "disk2"].map(|name| root.join(format!("{}-{wipes:02}/{name}", device.host)));
+        let listed =
+            (directories.each_ref()).map(|path| format!("{}{}", path.display(), scenario.capacity));
         let settings = scenario.worker_settings();
         Self {
             settings: settings.with("celeborn.worker.storage.dirs", listed.join(",")),
@@ -56,6 +73,12 @@ impl WorkerService {
                 .map(|host| (host.ip().to_string(), MASTER_PORT)))
             .collect(),
             syncs_commits: scenario.syncs_commits,
+            is_durable: scenario.storage == Storage::Durable,
+            bucket,
+            // Where the masters are sure to know its ports, it cannot guess them.
+            picked_ports: PORTS
+                .map(|port| port + 10 * wipes * u16::from(scenario.survives_wipes())),
+            former: Arc::default(),
             store: Store::in_memory().into(),
             ledger,
             files: Arc::new(Files {
@@ -68,9 +91,19 @@ impl WorkerService {
         }
     }
 
-    pub fn shuffles(&self) -> Vec<ShuffleKey> {
-        let held = (self.running.iter()).flat_map(|(member, _)| member.data().shuffles());
-        held.map(|shuffle| shuffle.key).collect()
+    /// `None` until it knows.
+    pub fn shuffles(&self) -> Option<Vec<ShuffleKey>> {
+        let data = self.running.as_ref()?.0.data();
+        let held = data.shuffles().into_iter().map(|shuffle| shuffle.key);
+        (!data.is_waiting_for_store()).then(|| held.collect())
+    }
+
+    pub fn cluster(&self) -> Option<String> {
+        self.running.as_ref()?.0.cluster()
+    }
+
+    pub fn is_superseded(&self) -> bool {
+        (self.running.as_ref()).is_some_and(|(member, _)| member.data().is_superseded())
     }
 
     /// The directories of shuffles that are on its disks.
@@ -104,8 +137,7 @@ impl WorkerService {
         if let Some(absence) = self.absence.take_if(|it| it.until <= history::now()) {
             if absence.was_replaced {
                 fs::remove_dir_all(&self.directories[0])?;
-                self.ledger
-                    .note_loss(self.files.device.host, history::now());
+                self.note_loss(history::now());
             }
             fs::rename(self.unmounted(), &self.directories[0])?;
         }
@@ -120,36 +152,72 @@ impl WorkerService {
         let homes = self.directories.iter().map(|path| path.join(HOME));
         homes.filter(|home| home.exists())
     }
-}
 
-impl Service for WorkerService {
-    fn start(&mut self) -> Result<Main, Failure> {
-        let host = self.files.device.host;
+    /// Of what is on its disks, which durable commits do not depend on.
+    fn note_loss(&self, until: Millis) {
+        if !self.is_durable {
+            self.ledger.note_loss(self.files.device.host, until);
+        }
+    }
+
+    fn serve(&mut self, identity: &Identity) -> Result<Main, Failure> {
         if let Some(absence) = &mut self.absence {
             absence.was_replaced = true;
-            self.ledger.note_loss(host, absence.until);
+            let until = absence.until;
+            self.note_loss(until);
         }
+        let device = &self.files.device;
+        let bind = |at: usize| {
+            let port = (identity.ports.get(at)).map_or(self.picked_ports[at], |&port| port as u16);
+            Listener::bind(device.host.port(port))
+        };
         let listeners = Listeners {
-            rpc: Listener::bind(host.port(20_001))?,
-            push: Listener::bind(host.port(20_002))?,
-            fetch: Listener::bind(host.port(20_003))?,
-            replicate: Listener::bind(host.port(20_004))?,
+            rpc: bind(0)?,
+            push: bind(1)?,
+            fetch: bind(2)?,
+            replicate: bind(3)?,
             internal: None,
         };
-        let (member, servers) = Member::start_with_faults(
+        let backing = Backing {
+            faults: Some(self.files.clone()),
+            store: self.bucket.as_ref().map(|bucket| bucket.connect(device)),
+        };
+        let (member, servers) = Member::start(
             &self.settings,
             self.store.clone(),
             Security::for_worker(&self.settings)?,
             &self.directories[0],
             listeners,
             self.masters.clone(),
-            Some(self.files.clone()),
+            backing,
         )?;
         self.running = Some((member.clone(), servers));
         Ok(tokio::spawn(async {
             member.run().await;
             Ok(())
         }))
+    }
+}
+
+impl Service for WorkerService {
+    fn start(&mut self) -> Result<Main, Failure> {
+        let identity = Identity::recall(&self.store);
+        if !self.is_durable || !identity.ports.is_empty() {
+            return self.serve(&identity);
+        }
+        let (settings, masters) = (self.settings.clone(), self.masters.clone());
+        let (former, bind) = (self.former.clone(), Some(self.files.device.host.ip()));
+        Ok(tokio::spawn(async move {
+            let security = Security::for_worker(&settings)?;
+            let found = member::former_identity(&settings, &security, &masters, bind).await?;
+            *former.lock() = Some(found.unwrap_or_default());
+            Ok(())
+        }))
+    }
+
+    fn go_on(&mut self) -> Option<Result<Main, Failure>> {
+        let former = self.former.lock().take()?;
+        Some(self.serve(&former))
     }
 
     fn terminate(&self) {
@@ -160,6 +228,7 @@ impl Service for WorkerService {
     }
 
     fn clean_up(&mut self) {
+        self.former.lock().take();
         if let Some((member, _)) = self.running.take() {
             member.data().close();
         }
@@ -172,8 +241,7 @@ impl Service for WorkerService {
             (state.unsynced.cut_power(&home)).expect("the simulation's directory is usable");
         }
         if !self.syncs_commits {
-            self.ledger
-                .note_loss(self.files.device.host, history::now());
+            self.note_loss(history::now());
         }
     }
 }

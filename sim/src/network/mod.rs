@@ -29,6 +29,8 @@ struct Stacks {
     listeners: BTreeMap<SocketAddr, Listener>,
     /// Those whose process was killed amid a step, and must not be heard during the rest of it.
     dead: BTreeSet<Host>,
+    /// The process that runs has been displaced, and only shares its successor's stack.
+    runs_stray: bool,
     /// A socket is full once its peer has this much to read.
     window: usize,
 }
@@ -42,6 +44,7 @@ struct Listener {
 struct Socket {
     host: Host,
     peer: Host,
+    is_stray: bool,
     is_connected: bool,
     has_peer_finished: bool,
     error: Option<ErrorKind>,
@@ -58,6 +61,7 @@ impl Socket {
         Self {
             host,
             peer,
+            is_stray: false,
             is_connected: false,
             has_peer_finished: false,
             error: None,
@@ -108,13 +112,31 @@ impl Network {
         let mut stacks = self.0.lock();
         stacks.dead.insert(host);
         (stacks.listeners).retain(|address, _| address.ip() != host.ip());
-        let own = (stacks.sockets.iter()).filter(|(_, socket)| socket.host == host);
+        let own = (stacks.sockets.iter()).filter(|(_, it)| it.host == host && !it.is_stray);
         for number in Vec::from_iter(own.map(|(&number, _)| number)) {
             if has_power {
                 stacks.send(number, Segment::Finish);
             }
             stacks.sockets.remove(&number);
         }
+    }
+
+    /// Frees a process's address for its successor, and leaves it its connections.
+    pub fn displace(&self, host: Host) {
+        let mut stacks = self.0.lock();
+        let addresses = stacks.listeners.keys().filter(|it| it.ip() == host.ip());
+        for address in Vec::from_iter(addresses.copied()) {
+            stacks.stop_listening(address);
+        }
+        let own = stacks.sockets.values_mut().filter(|it| it.host == host);
+        own.for_each(|socket| socket.is_stray = true);
+    }
+
+    /// Runs a process that has been displaced.
+    pub fn as_stray(&self, work: impl FnOnce()) {
+        self.0.lock().runs_stray = true;
+        work();
+        self.0.lock().runs_stray = false;
     }
 
     pub fn begin_process(&self, host: Host) {
@@ -166,6 +188,11 @@ impl Stacks {
         }
     }
 
+    fn stop_listening(&mut self, address: SocketAddr) {
+        let listener = self.listeners.remove(&address).unwrap_or_default();
+        (listener.backlog.into_iter()).for_each(|(number, _)| self.close(number));
+    }
+
     fn close(&mut self, number: u64) {
         self.send(number, Segment::Finish);
         self.sockets.remove(&number);
@@ -179,12 +206,16 @@ impl croupier_net::Network for Network {
 
     fn stop_listening(&self, address: SocketAddr) {
         let mut stacks = self.0.lock();
-        let listener = stacks.listeners.remove(&address).unwrap_or_default();
-        (listener.backlog.into_iter()).for_each(|(number, _)| stacks.close(number));
+        if !stacks.runs_stray {
+            stacks.stop_listening(address);
+        }
     }
 
     fn poll_accept(&self, cx: &mut Context<'_>, address: SocketAddr) -> Poll<(u64, SocketAddr)> {
-        if let Some(listener) = self.0.lock().listeners.get_mut(&address) {
+        let stacks = &mut *self.0.lock();
+        if let Some(listener) = stacks.listeners.get_mut(&address)
+            && !stacks.runs_stray
+        {
             match listener.backlog.pop_front() {
                 Some(accepted) => return Poll::Ready(accepted),
                 None => listener.waker = Some(cx.waker().clone()),
@@ -198,8 +229,12 @@ impl croupier_net::Network for Network {
         let mut stacks = self.0.lock();
         stacks.connections += 1;
         let number = 2 * stacks.connections;
-        if !stacks.dead.contains(&host) {
-            (stacks.sockets).insert(number, Socket::new(host, Host::at(address.ip())));
+        if stacks.runs_stray || !stacks.dead.contains(&host) {
+            let socket = Socket {
+                is_stray: stacks.runs_stray,
+                ..Socket::new(host, Host::at(address.ip()))
+            };
+            stacks.sockets.insert(number, socket);
             stacks.send(number, Segment::Connect(address));
         }
         number
