@@ -1,4 +1,5 @@
-//! Celeborn's frames and legacy messages. Whatever decodes must survive a round trip.
+//! Celeborn's frames, those of credit streams too, and legacy messages. Whatever decodes must
+//! survive a round trip.
 #![no_main]
 
 use croupier_celeborn::protocol::{Header, Legacy};
