@@ -3,12 +3,12 @@
 //! No room is promised to a batch here. Its write waits for room instead, and while it does the
 //! disk's memory for writes fills up and pushes pause, as they do for a slow disk.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use croupier_base::budget::{ArrivalQueue, Lease};
-use croupier_base::host::HashMap;
 use croupier_base::metrics::{Counted, Counter};
 use croupier_disk::Io;
 use parking_lot::Mutex;
@@ -56,7 +56,7 @@ impl Grant {
 
 pub struct Spill {
     memory: ArrivalQueue,
-    pub(super) directories: Mutex<HashMap<u64, Weak<Directory>>>,
+    pub(super) directories: Mutex<BTreeMap<u64, Weak<Directory>>>,
     /// By [`Purpose`]: held by the first of those who wait.
     queues: [tokio::sync::Mutex<()>; 2],
     pub waiting: [Counter; 2],
