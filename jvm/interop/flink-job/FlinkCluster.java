@@ -32,6 +32,13 @@ public final class FlinkCluster {
 
   public static void main(String[] args) throws Exception {
     FlinkCluster flink = new FlinkCluster(Configuration.fromMap(new Arguments(args).all()));
+    // Flink's threads would keep the JVM alive after a failed start.
+    Thread.currentThread()
+        .setUncaughtExceptionHandler(
+            (thread, failure) -> {
+              failure.printStackTrace();
+              System.exit(1);
+            });
     flink.cluster.start();
     Command.serve(
         name ->

@@ -24,7 +24,7 @@ public final class MapPartitions {
   private MapPartitions(CelebornConf conf) {
     manager = new LifecycleManager(APPLICATION, conf);
     client = new ShuffleClientImpl(APPLICATION, conf, manager.getUserIdentifier());
-    client.setupLifecycleManagerRef(manager.self());
+    client.setupLifecycleManagerRef(manager.getHost(), manager.getPort());
   }
 
   public static void main(String[] args) throws IOException {
@@ -48,6 +48,8 @@ public final class MapPartitions {
         new MapTask(this, arguments.number("map"), arguments.number("attempt"), tasks.size());
     tasks.add(task);
     task.run(arguments.number("maps"));
+    // The client would keep the manager's last list of files, which lacks this task's.
+    client.getReduceFileGroupsMap().clear();
     return Map.of("partition", task.partition, "revives", task.revives, "bytes", task.bytes);
   }
 
@@ -56,8 +58,6 @@ public final class MapPartitions {
     int partition = arguments.number("partition");
     int first = arguments.number("first");
     int last = arguments.number("last");
-    // The client would keep the first answer, which lacks the tasks that ended later.
-    client.getReduceFileGroupsMap().clear();
     List<PartitionLocation> files =
         new ArrayList<>(client.updateFileGroup(SHUFFLE, partition).partitionGroups.get(partition));
     files.sort(Comparator.comparingInt(PartitionLocation::getEpoch));

@@ -18,5 +18,17 @@
       <artifactId>log4j-slf4j-impl</artifactId>
       <version>2.24.3</version>
     </dependency>
+    <!-- Celeborn's client expects the Scala of the distribution's flink-scala jar. -->
+    <dependency>
+      <groupId>org.scala-lang</groupId>
+      <artifactId>scala-library</artifactId>
+      <version>2.12.7</version>
+    </dependency>
+    <!-- It also needs this, which neither it nor Flink has. -->
+    <dependency>
+      <groupId>io.dropwizard.metrics</groupId>
+      <artifactId>metrics-core</artifactId>
+      <version>4.2.25</version>
+    </dependency>
   </dependencies>
 </project>

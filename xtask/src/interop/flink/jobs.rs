@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context as _, Result, ensure};
 use xtask::settings::Settings;
 
-use super::session::{Client, PARALLELISM, PAYLOAD, SUBPARTITIONS, Session};
+use super::session::{Client, Mode, PARALLELISM, PAYLOAD, SUBPARTITIONS, Session};
 use super::{endpoints, restart_workers, total};
 use crate::interop::case::Context;
 use crate::interop::celeborn::cluster::Cluster;
@@ -91,9 +91,16 @@ pub fn plain(context: &Context, client: &Client) -> Result<()> {
 
 pub fn splits(context: &Context, client: &Client) -> Result<()> {
     // A file is split only between regions, and a blocking region is as large as this memory.
-    let settings = Settings::new()
+    let mut settings = Settings::new()
         .with("celeborn.client.shuffle.partitionSplit.threshold", "1m")
         .with("celeborn.client.flink.resultPartition.memory", "2m");
+    if matches!(client.mode, Mode::Hybrid) {
+        // The reader waits for a next file on the network thread of the last one, so it hangs if
+        // they share that. These give each file a connection and a thread of its own.
+        settings = settings
+            .with("celeborn.data.io.numConnectionsPerPeer", 100_000)
+            .with("celeborn.data.io.clientThreads", 1024);
+    }
     let mut run = Run::start(context, client, &settings)?;
     for job @ (kind, _) in JOBS {
         let Reads { streams, channels } = run.job(job, |_| Ok(())).context(kind)?;
@@ -105,20 +112,24 @@ pub fn splits(context: &Context, client: &Client) -> Result<()> {
     run.finish()
 }
 
-pub fn faults(context: &Context, client: &Client) -> Result<()> {
+pub fn restart(context: &Context, client: &Client) -> Result<()> {
     let mut run = Run::start(context, client, &Settings::new())?;
     for job @ (kind, _) in JOBS {
         run.job(job, |cluster| restart_workers(cluster, || Ok(())))
-            .with_context(|| format!("{kind}, across a restart"))?;
+            .context(kind)?;
     }
+    run.finish()
+}
 
+pub fn data_lost(context: &Context, client: &Client) -> Result<()> {
+    let mut run = Run::start(context, client, &Settings::new())?;
     let producers = run.flink.write("skew")?;
     let workers = 0..run.cluster.workers.len();
     restart_workers(&mut run.cluster, || {
         let files = |number| context.sandbox.files_in(format!("worker-{number}/data"));
         Ok(workers.flat_map(files).try_for_each(fs::remove_file)?)
     })?;
-    let reply = run.flink.read().context("after the loss of its data")?;
+    let reply = run.flink.read()?;
     ensure!(
         reply.number("producersStarted")? >= 2 * producers,
         "a producer whose data was lost did not run again: {reply:?}"

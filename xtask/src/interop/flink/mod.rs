@@ -21,19 +21,24 @@ pub fn cases(stock: Option<&Stock>) -> Vec<Case> {
         return cases;
     };
     for mode in [Mode::Blocking, Mode::Hybrid] {
-        let mut add = |name, body: fn(&Context, &Client) -> Result<()>| {
+        let mut add = |name, release: &'static str, body: fn(&Context, &Client) -> Result<()>| {
             let name = format!("{mode:?}-{name}").to_lowercase();
             let stock = stock.clone();
             cases.push(Case::new(
                 &name,
                 Full,
                 &[Peer::FLINK_1_20],
-                move |context| body(context, &Client::of(&stock, mode)?),
+                move |context| body(context, &Client::of(&stock, release, mode)?),
             ));
         };
-        add("jobs", jobs::plain);
-        add("splits", jobs::splits);
-        add("faults", jobs::faults);
+        add("jobs", "0.7", jobs::plain);
+        // Client 0.7.0 fails on its own LifecycleManager's answer to a split.
+        add("splits", "0.6", jobs::splits);
+        add("restart", "0.7", jobs::restart);
+        // Flink 1.20 cannot deploy a hybrid shuffle's consumers after it has rerun a producer.
+        if matches!(mode, Mode::Blocking) {
+            add("data-lost", "0.7", jobs::data_lost);
+        }
     }
     cases
 }

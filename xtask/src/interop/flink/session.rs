@@ -11,7 +11,7 @@ use xtask::stock::Stock;
 
 use crate::interop::driver::{Driver, Reply};
 
-const CLIENT_JAR: &str = "celeborn-client-flink-1.20-shaded_2.12-0.7.";
+const CLIENT_JAR: &str = "celeborn-client-flink-1.20-shaded_2.12-";
 /// `Pipeline.PARALLELISM`.
 pub const PARALLELISM: u64 = 3;
 /// The most readers that the adaptive batch scheduler may choose.
@@ -29,15 +29,17 @@ pub enum Mode {
 }
 
 pub struct Client {
+    pub mode: Mode,
     jar: PathBuf,
     /// From `docs/flink.md`.
     settings: Settings,
 }
 
 impl Client {
-    pub fn of(stock: &Stock, mode: Mode) -> Result<Self> {
+    pub fn of(stock: &Stock, release: &str, mode: Mode) -> Result<Self> {
         Ok(Self {
-            jar: stock.client("flink", CLIENT_JAR)?,
+            mode,
+            jar: stock.client("flink", &format!("{CLIENT_JAR}{release}."))?,
             settings: Settings::documented("flink.md", &format!("### {mode:?} shuffle"))?,
         })
     }
