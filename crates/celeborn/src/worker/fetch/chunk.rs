@@ -11,6 +11,7 @@ use croupier_storage::{Assembly, ReadAhead, Scattered};
 use tokio::time::Instant;
 
 use super::Reader;
+use super::assembling::Replies;
 use super::shares::Outlet;
 use super::streams::{Chunk, Stream};
 use crate::protocol::{Header, Slice};
@@ -234,8 +235,14 @@ impl Fetch {
             Pace::Ready => directory.tenant,
             Pace::Gathering => directory.range_tenant,
         };
-        (self.outlet)
-            .assemble(directory, self.header(), content, lease, tenant)
-            .await
+        let mut reply = Replies::default();
+        reply.add(
+            &self.outlet,
+            directory.tenant,
+            self.header(),
+            content,
+            lease,
+        );
+        reply.assemble(&self.outlet, directory, tenant).await
     }
 }

@@ -11,13 +11,14 @@ use croupier_base::budget::{Account, Lease};
 use croupier_base::host::HashMap;
 use croupier_disk::Io;
 use croupier_net::Part;
-use croupier_storage::{ExtentMap, Scattered};
+use croupier_storage::{Assembly, ExtentMap, Scattered};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Reader;
+use super::assembling::Replies;
 use super::open::CUT_IN_PLACE_UP_TO;
 use super::shares::Outlet;
 use crate::protocol::{Header, Typed, pb};
@@ -29,6 +30,8 @@ use crate::worker::storage::{Commit, Cursor, FileName, Index, Partition};
 /// How many batches are announced ahead. A reader sets a buffer aside for each, which its other
 /// streams then lack.
 const WINDOW: usize = 32;
+/// So many batches share a turn at the disk, if they have credit and memory is free.
+const SENT_AT_ONCE: usize = 16;
 /// A stream with its place in the table and its work under way, and a batch that is announced.
 const STREAM_BYTES: usize = 768;
 const BATCH_BYTES: usize = 2 * size_of::<Batch>() + 4 * ExtentMap::EXTENT_BYTES;
@@ -184,6 +187,18 @@ impl CreditStream {
         work
     }
 
+    /// The next batch that has credit, with its memory, if that is free.
+    fn next_paid(&self, memory: &Account) -> Option<(Batch, Lease)> {
+        let state = &mut *self.state.lock();
+        let lease = state
+            .batches
+            .front()
+            .filter(|_| state.credit > 0)?
+            .try_pay(memory)?;
+        state.credit -= 1;
+        Some((state.batches.pop_front()?, lease))
+    }
+
     /// Also returns how many batches to look for. Short memory only makes the window short.
     fn begin_search(&self) -> (Search, usize) {
         let state = &mut *self.state.lock();
@@ -212,6 +227,12 @@ impl CreditStream {
                 .settle(bytes_for(state.required.len(), state.batches.len().max(1)));
         }
         count
+    }
+}
+
+impl Batch {
+    fn try_pay(&self, memory: &Account) -> Option<Lease> {
+        memory.try_reserve(Assembly::least_bytes(self.extents.count()))
     }
 }
 
@@ -397,31 +418,52 @@ impl Reader {
     async fn send(
         &self,
         stream: &CreditStream,
-        batch: Batch,
+        first: Batch,
         outlet: &Outlet,
     ) -> Result<Vec<Part>, RequestError> {
         let (metrics, began) = (&self.parts.context.metrics, Instant::now());
         let commit = stream.commit.upgrade().ok_or(RequestError::Expired)?;
-        let (stream_id, len, directory) = (stream.id, batch.extents.size(), &commit.directory);
-        let header = match stream.state.lock().required.is_empty() {
-            true => Header::ReadData { stream_id },
-            false => Header::SubPartitionReadData {
-                stream_id,
-                subpartition: batch.subpartition as i32,
+        let (stream_id, directory, memory) = (stream.id, &commit.directory, &outlet.ranges);
+        let has_segments = !stream.state.lock().required.is_empty();
+        let paid = first.try_pay(memory);
+        let more = if paid.is_some() { SENT_AT_ONCE - 1 } else { 0 };
+        let first = (first, paid.unwrap_or_else(|| memory.empty_lease()));
+        let others = std::iter::from_fn(|| stream.next_paid(memory)).take(more);
+        let (mut replies, mut lens) = (Replies::default(), Vec::new());
+        for (
+            Batch {
+                subpartition,
+                extents,
             },
-        };
-        let mut head = Vec::with_capacity(32);
-        header.encode(len as usize, &mut head);
-        let content = Scattered {
-            segments: directory.clone(),
-            extents: batch.extents,
-        };
-        let (lease, tenant) = (outlet.ranges.empty_lease(), directory.tenant);
-        let (parts, _) = outlet
-            .assemble(directory, head, content, lease, tenant)
+            lease,
+        ) in std::iter::once(first).chain(others)
+        {
+            let (subpartition, mut head) = (subpartition as i32, Vec::with_capacity(32));
+            let header = match has_segments {
+                true => Header::SubPartitionReadData {
+                    stream_id,
+                    subpartition,
+                },
+                false => Header::ReadData { stream_id },
+            };
+            header.encode(extents.size() as usize, &mut head);
+            lens.push(extents.size());
+            let segments = directory.clone();
+            replies.add(
+                outlet,
+                directory.tenant,
+                head,
+                Scattered { segments, extents },
+                lease,
+            );
+        }
+        let (parts, _) = replies
+            .assemble(outlet, directory, directory.tenant)
             .await?;
-        metrics.chunk_sizes.record(len);
-        metrics.fetch_time.record(began.elapsed());
+        for len in lens {
+            metrics.chunk_sizes.record(len);
+            metrics.fetch_time.record(began.elapsed());
+        }
         directory.volume.fetch_time.record(began.elapsed());
         Ok(parts)
     }

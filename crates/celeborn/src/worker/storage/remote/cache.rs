@@ -4,36 +4,34 @@
 //! of neighbours. So one request for a wide span serves many readers, if the cache can hold a span
 //! of every run until they have come. The window is as wide as that allows.
 
-use std::io::{self, ErrorKind, IoSlice};
+use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use bytes::Bytes;
 use croupier_base::budget::ArrivalQueue;
 use croupier_base::host::HashMap;
 use croupier_base::metrics::{Counted, Counter};
-use croupier_disk::{FileKey, Io, OpenFile, Tenant};
-use croupier_storage::remote::{Patience, Spans, object};
+use croupier_disk::{Io, OpenFile};
+use croupier_storage::remote::{Spans, object};
 use croupier_storage::{Absent, Extent, Hold};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 use tokio::time::{Instant, timeout};
 
-use super::spill::Purpose;
+use super::span::SpanFile;
 use super::{Folder, Overflow};
 use crate::worker::storage::Directory;
 
-pub const SPAN_PREFIX: &str = "cached-";
 /// The size that S3's guide to performance gives for ranged requests.
 const WIDEST_WINDOW: u64 = 8 << 20;
-/// For each run: the span that the wave is leaving, the one that it is in, and the next.
-const SPANS_PER_RUN: u64 = 3;
+/// For each run: the span that the wave is in, and the one that it has left or comes to next.
+const SPANS_PER_RUN: u64 = 2;
 /// A shuffle that nobody has read for this long no longer narrows the others' windows.
 const READ_FOR: Duration = Duration::from_secs(10);
 
 pub struct Cache {
-    memory: ArrivalQueue,
+    pub(super) memory: ArrivalQueue,
     table: Mutex<Table>,
     /// Held by the first of those who wait until spans are no longer in use.
     queue: tokio::sync::Mutex<()>,
@@ -49,22 +47,6 @@ struct Table {
     /// By directory: when it was last read, and how many runs it has.
     reading: HashMap<u64, (Instant, u64)>,
     next_number: u64,
-}
-
-/// Deleted when it has been evicted and its last reader has let go.
-struct SpanFile {
-    directory: Weak<Directory>,
-    segment: u32,
-    range: Range<u32>,
-    /// The segment is known to reach its end.
-    is_exact: bool,
-    number: u64,
-    /// Of its volume, before it was written.
-    outages: u64,
-    /// What it counts against the volume's capacity, once it has a file.
-    occupied: OnceLock<u64>,
-    /// Where its bytes end, which is early if the segment does.
-    loaded: SetOnce<Result<u32, Arc<io::Error>>>,
 }
 
 /// Keeps spans from being evicted.
@@ -221,7 +203,7 @@ impl Cache {
         wanted: &Wanted,
         may_add: bool,
     ) -> Option<InUse> {
-        let (capacity, extents) = (directory.volume.room() / 2, &wanted.extents);
+        let (capacity, extents) = (capacity_of(directory), &wanted.extents);
         let of_memory = self.memory.account().pool().largest_lease() as u64 / 2;
         let longest = in_blocks(WIDEST_WINDOW.min(of_memory).min(capacity / 4));
         let mut table = self.table.lock();
@@ -349,7 +331,7 @@ impl Plan<'_> {
                 .find((self.directory.serial, segment), start))
             .is_none()
         {
-            let for_first = std::mem::replace(&mut self.capacity, self.directory.volume.room() / 2);
+            let for_first = std::mem::replace(&mut self.capacity, capacity_of(self.directory));
             self.add(segment, start..start + 1);
             self.capacity = for_first;
         }
@@ -396,105 +378,17 @@ async fn load_span(overflow: &Overflow, directory: &Arc<Directory>, span: &Arc<S
     let _ = span.loaded.set(outcome.map_err(Arc::new));
 }
 
-impl SpanFile {
-    /// Returns where its bytes end.
-    async fn load(
-        self: &Arc<Self>,
-        overflow: &Overflow,
-        directory: &Arc<Directory>,
-    ) -> io::Result<u32> {
-        let Overflow {
-            remote,
-            spill,
-            cache,
-        } = overflow;
-        let key = directory
-            .folder
-            .as_ref()
-            .ok_or(ErrorKind::NotFound)?
-            .key_of(self.segment);
-        // From before the wait for memory, so that a queue behind a dead store fails together.
-        let deadline = Instant::now() + remote.patience;
-        let range = object::object_range(&self.range);
-        let lease = cache
-            .memory
-            .reserve((range.end - range.start) as usize)
-            .await;
-        let patience = Patience::For(deadline.saturating_duration_since(Instant::now()));
-        let asked = range.end - range.start;
-        let unseal = |sealed: Bytes| match sealed.len() as u64 {
-            len if self.is_exact && len < asked => Err(format!("{len} of {asked} bytes have come")),
-            _ => object::unseal(&key, self.range.start, &sealed),
-        };
-        let blocks = remote
-            .store
-            .get(&key, Some(range), patience, unseal)
-            .await?;
-        let len: u64 = blocks.iter().map(|block| block.len() as u64).sum();
-        let granted = spill
-            .room(directory, len, Purpose::Cache)
-            .await
-            .ok_or(ErrorKind::StorageFull)?;
-        let (span, held) = (self.clone(), directory.clone());
-        let write = move |io: &Io<'_>| {
-            let (_lease, taken) = (lease, held.volume.file_system.room_for(len));
-            let file = held.create_file(io, &span.name())?;
-            granted.note_written(taken);
-            let _ = span.occupied.set(taken.bytes);
-            let mut slices: Vec<_> = blocks.iter().map(|block| IoSlice::new(block)).collect();
-            file.write_all_of(io, 0, &mut slices)
-        };
-        directory
-            .volume
-            .disk()
-            .run(directory.range_tenant, write)
-            .await??;
-        Ok(self.range.start + len as u32)
-    }
-
-    fn name(&self) -> String {
-        format!("{SPAN_PREFIX}{}", self.number)
-    }
-
-    /// Segments and copies have lower numbers in the last place.
-    fn file_key(&self, directory: &Directory) -> FileKey {
-        [directory.serial, self.number, u64::MAX]
-    }
-}
-
-impl Drop for SpanFile {
-    fn drop(&mut self) {
-        let (Some(&occupied), Some(directory)) = (self.occupied.get(), self.directory.upgrade())
-        else {
-            return;
-        };
-        let (name, key, disk) = (
-            self.name(),
-            self.file_key(&directory),
-            directory.volume.disk().clone(),
-        );
-        let passing =
-            (directory.folder.as_ref()).map(|one| Counted::new(&one.overflow.spill.passing));
-        disk.spawn(Tenant::UPKEEP, move |io| {
-            let _until_deleted = passing;
-            io.forget(&key);
-            if let Some(folder) = &directory.folder {
-                // One that cannot be deleted now goes with its directory.
-                let _ = folder
-                    .overflow
-                    .spill
-                    .vacate(io, &directory, &name, occupied);
-            }
-        });
-    }
-}
-
 impl Drop for InUse {
     fn drop(&mut self) {
         self.spans.clear();
         self.user = None;
         self.released.notify_waiters();
     }
+}
+
+/// All but the headroom of a small disk.
+fn capacity_of(directory: &Directory) -> u64 {
+    directory.volume.room() / 4 * 3
 }
 
 /// The power of two below `bytes`, from one block to the widest window.

@@ -6,6 +6,7 @@ mod folder;
 mod local;
 mod moves;
 mod registration;
+mod span;
 mod spill;
 
 use std::sync::Arc;
@@ -19,9 +20,10 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 pub use adoption::{Found, survey};
-pub use cache::{Cache, SPAN_PREFIX, Wanted};
+pub use cache::{Cache, Wanted};
 pub use folder::Folder;
 pub use registration::Registration;
+pub use span::SPAN_PREFIX;
 pub use spill::{Purpose, Spill, keep_room};
 
 use crate::worker::context::Context;
