@@ -297,12 +297,12 @@ impl Tenure {
                 let found = workers.with_standing(|standing| wanted.contains(&standing));
                 Vec::from_iter(found.map(|(id, _)| id.to_info()))
             };
-            // A driver may give up the files of an unknown worker, and a durable one's are not lost.
+            // Flink gives up the files of an unknown worker, so a durable one gets time to return.
             let (mut excluded_workers, mut unknown_workers) =
                 (list(&[Standing::Excluded]), Vec::new());
             for info in &request.workers_to_check {
                 match info.worker().ok().filter(|id| workers.is_gone(id)) {
-                    Some(id) if cluster.names.is_durable(&id) => {
+                    Some(id) if cluster.names.awaits(&id, self.config.worker_timeout, now) => {
                         excluded_workers.push(info.clone())
                     }
                     Some(_) => unknown_workers.push(info.clone()),

@@ -75,9 +75,11 @@ impl Names {
         self.holders.contains_key(folder)
     }
 
-    /// Whether what this worker has committed can be served again, whatever has become of it.
-    pub fn is_durable(&self, id: &WorkerId) -> bool {
-        self.by_id.contains_key(id)
+    /// Whether another process can serve what this worker has committed, and it has been gone for
+    /// less than `patience`.
+    pub fn awaits(&self, id: &WorkerId, patience: Duration, now: Instant) -> bool {
+        let holder = self.by_id.get(id).and_then(|name| self.holders.get(name));
+        holder.is_some_and(|one| one.absent_since.is_none_or(|since| now < since + patience))
     }
 
     /// `name` is empty for a worker without durable commits.

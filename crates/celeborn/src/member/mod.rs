@@ -78,6 +78,7 @@ struct Shared {
     config: Config,
     id: WorkerId,
     name: String,
+    stock_cluster: String,
     internal_port: i32,
     identity: Mutex<Identity>,
     store: Arc<Store>,
@@ -135,6 +136,7 @@ impl Member {
             successions: Successions::recall(store.clone(), &data, Instant::now()),
             masters: connection()?.into(),
             name: config.name_at(&id.host),
+            stock_cluster: name::stock_cluster(&masters),
             config,
             // Without one, Celeborn's own workers give their RPC port.
             internal_port: match listeners.internal {

@@ -16,12 +16,10 @@ use super::life::until;
 use super::masters::Masters;
 use super::settings::{Config, NAME};
 use super::{Identity, LEAST_PATIENCE, Shared, StartError};
-use crate::protocol::{Address, pb};
+use crate::protocol::{Address, format_address, pb};
 use crate::rpc::request_id;
 use crate::security::Security;
 
-/// Under a master that has no id to give.
-const STOCK_CLUSTER: &str = "celeborn";
 /// Masters that lose their state get a new id, and their workers' files stay under the old one.
 const MAX_CLUSTERS: usize = 4;
 /// How long a registration waits for the worker to find its files in the store.
@@ -113,6 +111,14 @@ fn asking_options(settings: &Settings) -> Result<Options, SettingError> {
     })
 }
 
+/// The id of a cluster whose masters have none to give. Two that shared one would delete each
+/// other's data.
+pub(super) fn stock_cluster(masters: &[Address]) -> String {
+    let mut all = Vec::from_iter(masters.iter().map(format_address));
+    all.sort_unstable();
+    format!("celeborn-{:08x}", crc32c::crc32c(all.join(",").as_bytes()))
+}
+
 impl Shared {
     pub(super) fn has_store(&self) -> bool {
         self.data.store().is_some()
@@ -129,7 +135,7 @@ impl Shared {
     /// Takes the cluster's id from a master's reply.
     pub(super) fn note_cluster(&self, reply: &pb::HeartbeatFromWorkerResponse) {
         let cluster = match &*reply.cluster {
-            "" => STOCK_CLUSTER,
+            "" => &self.stock_cluster,
             id => id,
         };
         if self.has_store() && self.remember_cluster(cluster) {

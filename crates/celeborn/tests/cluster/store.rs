@@ -142,7 +142,7 @@ async fn the_default_name_is_the_host_with_the_rpc_port_if_that_is_set() {
 }
 
 #[tokio::test]
-async fn celeborn_s_master_gives_no_ports_and_a_fixed_cluster() {
+async fn celeborn_s_master_gives_no_ports_and_each_list_of_masters_is_a_cluster() {
     let store = MemoryStore::default();
     let (host, machine) = (Machine::new(), Machine::with(&store));
     let _stock = play_master(&host, |request| {
@@ -161,10 +161,26 @@ async fn celeborn_s_master_gives_no_ports_and_a_fixed_cluster() {
         Content::Message(reply).encode()
     });
     assert_eq!(former(&durable("w"), &[host.port()]).await, None);
-    let worker = machine.worker(&durable("w"), &[host.port()]).await;
-    eventually("it is in touch", || worker.is_in_touch()).await;
-    let has_holder = || keys(&store, "croupier/celeborn/w/holders/").len() == 1;
-    eventually("its holder", has_holder).await;
+    let (worker, other) = (
+        machine.worker(&durable("w"), &[host.port()]).await,
+        Machine::with(&store),
+    );
+    let namesake = other
+        .worker(&durable("w"), &[host.port(), other.port()])
+        .await;
+    let have_moved_in =
+        || !worker.data().is_waiting_for_store() && !namesake.data().is_waiting_for_store();
+    eventually("both have moved in", have_moved_in).await;
+    let holders = keys(&store, "croupier/celeborn-");
+    let clusters = Vec::from_iter(
+        holders
+            .iter()
+            .map(|key| key.split_once("/w/holders/").unwrap().0),
+    );
+    assert!(
+        matches!(clusters[..], [one, another] if one != another),
+        "{holders:?}"
+    );
 }
 
 #[tokio::test]

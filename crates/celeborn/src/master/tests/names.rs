@@ -23,7 +23,7 @@ fn a_name_is_written_once_and_the_next_leader_knows_it() {
     assert!(state.journal.take().is_empty());
 
     next.note_registration("", &id, 5);
-    assert!(!next.is_durable(&id));
+    assert!(!next.awaits(&id, TIMEOUT, Instant::now()));
     assert_eq!(recover(&state).count(), 0);
 }
 
@@ -37,6 +37,8 @@ fn an_absent_worker_keeps_its_name_while_an_application_of_its_time_lives() {
     names.note_registration("w", &worker("a", 1), 0);
     applications.touch("early", now).unwrap();
     names.sweep(&applications, &nobody, now + MOMENT);
+    let is_awaited = |at| names.awaits(&worker("a", 1), TIMEOUT, at);
+    assert!(is_awaited(now + TIMEOUT) && !is_awaited(now + MOMENT + TIMEOUT));
 
     let later = now + 100 * TIMEOUT;
     applications.touch("late", later).unwrap();
