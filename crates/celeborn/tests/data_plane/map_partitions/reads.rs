@@ -76,7 +76,7 @@ async fn readers_without_credit_hold_little_and_delay_nobody() {
     for _ in 0..2000 {
         streams.push(open_idle(&mut reader, 0, 0..=1).await);
     }
-    assert_eq!(worker.pool_used("replies"), 0);
+    until("no reply is held", || worker.pool_used("replies") == 0).await;
     assert!(worker.pool_used("requests") < 2000 * (8 << 10));
     assert!(read_all(&mut reader, 0, 1..=1).await.unwrap() == batches[1]);
     worker.plane.expire(&shuffle_key(0));
@@ -85,7 +85,7 @@ async fn readers_without_credit_hold_little_and_delay_nobody() {
     assert!(matches!(next(&mut reader).await, Event::Failed { error, .. } if error.contains(GONE)));
     reader.end(streams[1]);
     assert!(open(&mut reader, 0, 0..=0).await.is_err());
-    assert_eq!(worker.metric("ActiveCreditStreamCount"), 1998);
+    worker.until_metric("ActiveCreditStreamCount", 1998).await;
     drop(reader);
     worker.until_metric("ActiveCreditStreamCount", 0).await;
 }

@@ -59,12 +59,12 @@ impl Spill {
             else {
                 continue;
             };
-            let places = folder.places.lock();
+            let (places, is_written) = (folder.places.lock(), directory.outputs.get() > 0);
             let staying = places.on_disk.iter().filter(|(_, local)| !local.is_leaving);
             all.extend(staying.map(|(&segment, local)| Candidate {
                 rank: (
                     !local.upload.initialized(),
-                    local.is_open && local.last_use.elapsed() < OPEN_FOR,
+                    is_written && local.is_open && local.last_use.elapsed() < OPEN_FOR,
                     local.last_use,
                     segment,
                 ),
