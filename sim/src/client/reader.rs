@@ -124,9 +124,10 @@ impl Shuffle {
                 driver.run, open.file_name, self.key
             );
             let since = began.saturating_sub(NOTICED_WITHIN);
-            // A stalled disk makes a sort time out.
+            // A stalled disk makes a sort time out, or the check of a file after an outage.
+            let may_time_out = *maps != WHOLE || error.to_string().contains("was not ready within");
             let is_excused = driver.ledger.was_storage_absent(host, since)
-                || (*maps != WHOLE && driver.ledger.has_had_trouble(host, since));
+                || (may_time_out && driver.ledger.has_had_trouble(host, since));
             if matches!(error, CallError::Refused(_)) && !is_excused {
                 self.report_loss(driver, file, copy, error);
             }

@@ -58,7 +58,7 @@ impl Drop for Stray {
             history::count(Event::Fenced);
         }
         if let Some(process) = self.process.take() {
-            (self.network).as_stray(|| {
+            (self.network).end_stray(|| {
                 process.enter(|| self.service.clean_up());
                 drop(process);
             });

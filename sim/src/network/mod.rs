@@ -31,6 +31,8 @@ struct Stacks {
     dead: BTreeSet<Host>,
     /// The process that runs has been displaced, and only shares its successor's stack.
     runs_stray: bool,
+    /// While such a process ends: the sockets that it has dropped.
+    dropped: Option<BTreeSet<u64>>,
     /// A socket is full once its peer has this much to read.
     window: usize,
 }
@@ -137,6 +139,17 @@ impl Network {
         self.0.lock().runs_stray = true;
         work();
         self.0.lock().runs_stray = false;
+    }
+
+    /// Ends one. A runtime drops its tasks in an order that depends on all others in this program,
+    /// so its sockets are closed afterwards.
+    pub fn end_stray(&self, end: impl FnOnce()) {
+        self.0.lock().dropped = Some(BTreeSet::new());
+        self.as_stray(end);
+        let mut stacks = self.0.lock();
+        for number in stacks.dropped.take().unwrap_or_default() {
+            stacks.close(number);
+        }
     }
 
     pub fn begin_process(&self, host: Host) {
@@ -297,6 +310,10 @@ impl croupier_net::Network for Network {
     }
 
     fn close(&self, number: u64) {
-        self.0.lock().close(number);
+        let mut stacks = self.0.lock();
+        match &mut stacks.dropped {
+            Some(dropped) => dropped.extend([number]),
+            None => stacks.close(number),
+        }
     }
 }
