@@ -62,7 +62,8 @@ impl History {
             // A map's lost attempt may wake up. Renewing the retired names too would drive up the
             // epochs of a job that repeats, without end.
             (false, false) => self.reserved.without(&self.retired),
-            (false, true) => Names::default(),
+            // A forward that its primary has given up may still be on its way.
+            (false, true) => self.reserved.without(&self.retired).replicas(),
         }
     }
 }

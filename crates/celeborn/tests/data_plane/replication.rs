@@ -261,3 +261,25 @@ async fn two_workers_on_small_budgets_replicate_to_each_other_without_deadlock()
         }
     }
 }
+
+#[tokio::test]
+async fn a_late_forward_of_a_run_that_ended_cleanly_does_not_reach_the_next_run() {
+    let (primary, replica) = (Worker::start(&[]), Worker::start(&[]));
+    primary.reserve_pairs(&replica, 0..1).await;
+    replica.commit_replicas(&["0-0"]).await;
+    replica.plane.expire(&shuffle_key(0));
+    primary.reserve_pairs(&replica, 0..1).await;
+    let reply = primary
+        .pusher()
+        .await
+        .push(KEY, "0-0", &batch(0, 0, 10).0)
+        .await;
+    assert_eq!(reply.unwrap()[..], [Status::HardSplit as u8]);
+    assert_eq!(
+        replica
+            .commit_replicas(&["0-0"])
+            .await
+            .committed_replica_ids,
+        [""; 0]
+    );
+}

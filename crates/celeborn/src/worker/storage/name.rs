@@ -77,6 +77,13 @@ impl Names {
         Self(&self.0 - &others.0)
     }
 
+    pub fn replicas(&self) -> Self {
+        let of_replicas = self.0.bitmaps().filter(|(high, _)| high & 1 == 1);
+        Self(RoaringTreemap::from_bitmaps(
+            of_replicas.map(|(high, low)| (high, low.clone())),
+        ))
+    }
+
     /// At least what it takes in memory, where lists grow by doubling.
     pub fn bytes(&self) -> usize {
         let containers = |one: &RoaringBitmap| one.statistics().n_containers as usize;
