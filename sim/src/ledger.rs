@@ -56,6 +56,7 @@ struct Troubles {
     stopped_at: Millis,
     /// What was reserved before this may be lost for good.
     loss_until: Millis,
+    rpc_port: i32,
     absent_until: Millis,
     is_usurped: bool,
 }
@@ -175,6 +176,15 @@ impl Ledger {
 
     pub fn has_had_trouble(&self, host: Host, since: Millis) -> bool {
         self.troubles(host).until > since
+    }
+
+    pub fn note_rpc_port(&self, worker: Host, port: i32) {
+        self.with_troubles(worker, |troubles| troubles.rpc_port = port);
+    }
+
+    /// A worker that has lost its state may come back with other ports, as another worker.
+    pub fn has_rpc_port(&self, worker: Host, port: i32) -> bool {
+        self.troubles(worker).rpc_port == port
     }
 
     pub fn may_have_lost(&self, worker: Host, reserved_at: Millis) -> bool {

@@ -148,8 +148,11 @@ impl Driver {
     /// A driver stops using a worker that is called unknown, and Flink discards what it holds.
     fn check_unknown_workers(&self, reply: pb::HeartbeatFromApplicationResponse, sent_at: u64) {
         let since = sent_at.saturating_sub(HEARTBEAT_TIMEOUT);
-        for worker in reply.unknown_workers.iter().map(|it| Host::named(&it.host)) {
-            if !self.ledger.has_had_trouble(worker, since) {
+        for unknown in &reply.unknown_workers {
+            let worker = Host::named(&unknown.host);
+            if self.ledger.has_rpc_port(worker, unknown.rpc_port)
+                && !self.ledger.has_had_trouble(worker, since)
+            {
                 history::fail(Violation::HealthyUnknown(format!(
                     "{worker}, to run {}",
                     self.run

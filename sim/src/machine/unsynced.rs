@@ -24,7 +24,11 @@ pub struct Unsynced {
 impl Unsynced {
     pub fn note_sync(&mut self, path: &Path) -> io::Result<()> {
         match fs::metadata(path)? {
-            found if found.is_dir() => self.synced_names.extend(list(path)?),
+            found if found.is_dir() => {
+                self.synced_names.extend(list(path)?);
+                self.deleted
+                    .retain(|deleted, _| deleted.parent() != Some(path));
+            }
             found => drop((self.synced_len).insert(path.to_owned(), found.len() as usize)),
         }
         Ok(())

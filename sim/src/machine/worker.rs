@@ -191,6 +191,7 @@ impl WorkerService {
             self.masters.clone(),
             backing,
         )?;
+        (self.ledger).note_rpc_port(self.files.device.host, member.id().rpc_port.into());
         self.running = Some((member.clone(), servers));
         Ok(tokio::spawn(async {
             member.run().await;
