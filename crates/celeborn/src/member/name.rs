@@ -21,7 +21,7 @@ use crate::rpc::request_id;
 use crate::security::Security;
 
 /// Masters that lose their state get a new id, and their workers' files stay under the old one.
-const MAX_CLUSTERS: usize = 4;
+const MAX_CLUSTERS: usize = 16;
 /// How long a registration waits for the worker to find its files in the store.
 const MOVING_PATIENCE: Duration = Duration::from_secs(2);
 const ASKING_PAUSE: Duration = Duration::from_millis(500);
