@@ -9,19 +9,23 @@ use std::time::Duration;
 
 use croupier_base::activity::{Resource, Waiting};
 use croupier_base::metrics::Timer;
-use croupier_sys::PageLoader;
+use croupier_sys::{Device, PageLoader};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::denials::Denials;
+use crate::elevator::Elevator;
 use crate::health::Vitals;
 use crate::open_files::OpenFiles;
 use crate::pipes::Pipes;
 use crate::queue::FairQueue;
+use crate::seeks::Seeks;
 use crate::system::{self, Idlers};
 use crate::{DiskHealth, Io, Options, Tenant};
 
+const HARD_DISK_THREADS: usize = 4;
+const FLASH_THREADS: usize = 16;
 /// What one job may open whatever the count says: a data file, an index, and a path's parent.
 const DESCRIPTORS_PER_THREAD: usize = 3;
 
@@ -38,6 +42,9 @@ pub(crate) struct Shared {
     pub(crate) idlers: Idlers,
     pub(crate) options: Options,
     pub(crate) vitals: Vitals,
+    pub(crate) device: Device,
+    pub(crate) seeks: Seeks,
+    pub(crate) elevator: Elevator,
     pub(crate) denials: Denials,
     pub(crate) files: OpenFiles,
     pub(crate) loader: Arc<PageLoader>,
@@ -120,12 +127,16 @@ impl Disk {
     pub(crate) fn new(
         number: usize,
         name: String,
-        threads: usize,
+        device: Device,
         options: Options,
         loader: Arc<PageLoader>,
         pipes: Arc<Pipes>,
     ) -> Self {
-        let max_threads = threads
+        let suited = match device.is_rotational {
+            true => HARD_DISK_THREADS,
+            false => FLASH_THREADS,
+        };
+        let max_threads = (options.threads.unwrap_or(suited))
             .min(options.descriptors / (2 * DESCRIPTORS_PER_THREAD))
             .max(1);
         let kept_open = options
@@ -140,6 +151,9 @@ impl Disk {
             state: Mutex::default(),
             idlers: Idlers::default(),
             vitals: Vitals::new(max_threads, options.hung_after, options.probe_interval),
+            device,
+            seeks: Seeks::new(device.is_rotational),
+            elevator: Elevator::new(max_threads),
             denials: Denials::default(),
             files: OpenFiles::new(kept_open),
             options,
@@ -162,6 +176,11 @@ impl Disk {
     /// Its condition.
     pub fn health(&self) -> DiskHealth {
         self.0.vitals.health()
+    }
+
+    /// Whether its device has lately taken as long for reads as a hard disk does.
+    pub fn is_seeking(&self) -> bool {
+        self.0.seeks.is_seeking()
     }
 
     /// Jobs that wait for a thread.
@@ -263,6 +282,7 @@ impl Disk {
         let queue = std::mem::take(&mut state.queue);
         drop(state);
         self.0.idlers.notify_all();
+        self.0.elevator.close();
         drop(queue);
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use croupier_base::activity::Activity;
 use croupier_base::metrics::Metric;
-use croupier_sys::PageLoader;
+use croupier_sys::{Device, PageLoader};
 use tokio::time::Instant;
 
 use crate::pipes::Pipes;
@@ -16,8 +16,6 @@ use crate::system::{Ticker, find_mounts};
 use crate::{Dir, Disk, DiskHealth, Io, Options, Tenant};
 
 const TICK: Duration = Duration::from_millis(250);
-const HARD_DISK_THREADS: usize = 4;
-const FLASH_THREADS: usize = 16;
 /// Bounds the memory of open files, where the limit on descriptors is huge.
 const MAX_DESCRIPTORS: usize = 16_384;
 
@@ -81,17 +79,10 @@ impl Disks {
 
         let loader = Arc::new(PageLoader::new()?);
         let new_disk = |number, name, device: Option<u64>| {
-            let is_hard_disk = device.and_then(croupier_sys::is_rotational) == Some(true);
-            let suited = if is_hard_disk {
-                HARD_DISK_THREADS
-            } else {
-                FLASH_THREADS
-            };
-            let threads = options.threads.unwrap_or(suited);
             Disk::new(
                 number,
                 name,
-                threads,
+                device.map(Device::numbered).unwrap_or_default(),
                 options.clone(),
                 loader.clone(),
                 pipes.clone(),
@@ -196,6 +187,21 @@ impl Disks {
                 gauge("diskOpenFiles", "Files open on a disk.", |disk| {
                     disk.0.files.open_count()
                 }),
+                gauge(
+                    "diskSeeking",
+                    "1 while a disk takes as long for reads as a hard disk does.",
+                    |disk| usize::from(disk.is_seeking()),
+                ),
+                Metric::counter(
+                    "diskSortedReads",
+                    "Reads that were sorted, joined or widened to spare a disk seeks.",
+                    &disk.0.elevator.reads,
+                ),
+                Metric::counter(
+                    "diskSortedReadBytes",
+                    "The bytes of those reads, with what was read ahead.",
+                    &disk.0.elevator.bytes,
+                ),
                 Metric::timer("diskQueueWaitMillis", wait, &disk.0.queue_wait),
             ]
             .map(|metric| metric.labelled("disk", disk.name()))
@@ -255,6 +261,8 @@ fn watch(roots: Vec<Arc<Root>>, disks: &[Disk], interval: Duration) -> impl FnMu
             if disk.0.files.open_count() > 0 {
                 closing.queue(disk, |io| io.disk().0.files.close_old(io.started()));
             }
+            disk.0.seeks.expire(Instant::now());
+            disk.0.elevator.expire(Instant::now());
             if disk.longest_operation() >= TICK {
                 disk.drop_abandoned_jobs();
             }

@@ -1,4 +1,5 @@
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 
 use crate::Space;
@@ -25,6 +26,11 @@ pub trait Faults: Send + Sync {
     /// Runs on the disk's thread before each operation, and may block. An error takes the place of
     /// the operation; a failed write leaves its first half behind.
     fn before(&self, op: Op, path: &Path) -> io::Result<()>;
+
+    /// Whether a read that has just ended counts as a seek of a hard disk. By default that is measured.
+    fn has_sought(&self, _path: &Path, _range: Range<u64>) -> Option<bool> {
+        None
+    }
 
     /// The space of the file system that holds `path`.
     fn space(&self, path: &Path) -> io::Result<Space> {

@@ -17,7 +17,7 @@ const SCAN_BYTES: u64 = 64 << 10;
 const STEP_BYTES: usize = 4 << 20;
 
 /// What tells a file's content from what the same path held before or after.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Identity {
     /// Its inode number.
     pub inode: u64,
@@ -99,7 +99,7 @@ impl OpenFile {
     /// Appends exactly these bytes to `buffer`.
     pub fn read(&self, io: &Io<'_>, range: Range<u64>, buffer: &mut Vec<u8>) -> io::Result<()> {
         let len = (range.end - range.start) as usize;
-        io.attempt(Op::Read, &self.path, || {
+        io.read(&self.path, range.clone(), || {
             croupier_sys::append_at(self.file(), range.start, len, buffer)
         })
     }
@@ -112,6 +112,7 @@ impl OpenFile {
         mut visit: impl FnMut(&[u8]),
     ) -> io::Result<()> {
         let mut piece = Vec::new();
+        self.announce(io, &range);
         for start in range.clone().step_by(SCAN_BYTES as usize) {
             piece.clear();
             self.read(io, start..range.end.min(start + SCAN_BYTES), &mut piece)?;
@@ -123,14 +124,38 @@ impl OpenFile {
     /// Returns once the range is in the page cache.
     pub fn load(&self, io: &Io<'_>, range: Range<u64>) -> io::Result<()> {
         let len = (range.end - range.start) as usize;
-        io.attempt(Op::Read, &self.path, || {
+        self.announce(io, &range);
+        io.read(&self.path, range.clone(), || {
             io.disk().0.loader.load(self.file(), range.start, len)
         })
     }
 
     /// Has the device start on a range that will be read soon.
-    pub fn will_need(&self, _: &Io<'_>, range: Range<u64>) {
-        croupier_sys::advise_will_need(self.file(), range.start, range.end - range.start);
+    pub fn will_need(&self, io: &Io<'_>, range: Range<u64>) {
+        let step = io.disk().0.device.largest_hint;
+        for start in range.clone().step_by(step as usize) {
+            croupier_sys::advise_will_need(self.file(), start, step.min(range.end - start));
+        }
+    }
+
+    /// For a range that is about to be read in pieces, each of which could cost a seek.
+    pub(crate) fn announce(&self, io: &Io<'_>, range: &Range<u64>) {
+        if range.end - range.start > SCAN_BYTES && io.disk().is_seeking() {
+            self.will_need(
+                io,
+                range.start..range.end.min(range.start + STEP_BYTES as u64),
+            );
+        }
+    }
+
+    /// Returns once the device is through with a range that it was [given](Self::will_need).
+    /// Touching every page would make the kernel keep them as if they were in demand.
+    pub(crate) fn wait_for(&self, io: &Io<'_>, range: &Range<u64>) {
+        // The last page may have come earlier, with the next range.
+        let places = [range.start.midpoint(range.end - 1), range.end - 1];
+        let touch = |&offset| self.file().read_at(&mut [0], offset).map(drop);
+        // The range's reader will meet the error again, and report it.
+        let _ = io.attempt(Op::Read, &self.path, || places.iter().try_for_each(touch));
     }
 
     /// Writes all of `bytes`.

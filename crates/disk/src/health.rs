@@ -55,13 +55,15 @@ impl Vitals {
         self.busy_since[thread].store(since.map_or(NEVER, |at| self.stamp(at)), Relaxed);
     }
 
-    /// The thread's operation has ended, and its next begins.
-    pub(crate) fn note_progress(&self, thread: usize) {
+    /// The thread's operation has ended, and its next begins. Returns how long it took.
+    pub(crate) fn note_progress(&self, thread: usize) -> Duration {
         let now = self.stamp(Instant::now());
         let began = self.busy_since[thread].swap(now, Relaxed);
-        if Duration::from_micros(now.saturating_sub(began)) >= WAITED_FOR_DEVICE {
+        let took = Duration::from_micros(now.saturating_sub(began));
+        if took >= WAITED_FOR_DEVICE {
             self.last_progress.store(now, Relaxed);
         }
+        took
     }
 
     pub(crate) fn note_device_error(&self) {

@@ -1,8 +1,10 @@
 //! What a job may do on its disk.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -13,6 +15,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use tokio::time::Instant;
 
+use crate::seeks::ReadKind;
 use crate::{Disk, FileKey, Identity, Op, OpenFile, Space};
 
 /// How long a job goes on before other tenants get a turn.
@@ -27,6 +30,8 @@ pub struct Io<'a> {
     disk: &'a Disk,
     thread: usize,
     started: Instant,
+    last_operation: Cell<Duration>,
+    seeks: Cell<usize>,
 }
 
 impl<'a> Io<'a> {
@@ -37,6 +42,8 @@ impl<'a> Io<'a> {
             disk,
             thread,
             started,
+            last_operation: Cell::default(),
+            seeks: Cell::default(),
         }
     }
 
@@ -58,6 +65,11 @@ impl<'a> Io<'a> {
     /// Whether the job should hand back what it has, and queue again for the rest.
     pub fn slice_is_over(&self) -> bool {
         self.started.elapsed() >= SLICE
+    }
+
+    /// How many of the job's reads had to wait for a [seeking](Disk::is_seeking) device.
+    pub fn seeks(&self) -> usize {
+        self.seeks.get()
     }
 
     /// Whether the job may hold one more file. It may always hold its first two.
@@ -205,7 +217,40 @@ impl<'a> Io<'a> {
 
     /// Keeps a long job of many operations from counting as hung.
     pub(crate) fn note_progress(&self) {
-        self.disk.0.vitals.note_progress(self.thread);
+        let took = self.disk.0.vitals.note_progress(self.thread);
+        self.last_operation.set(took);
+    }
+
+    /// [Attempts](Self::attempt) to read a range, and notes whether the device sought for it.
+    pub(crate) fn read<T>(
+        &self,
+        path: &Path,
+        range: Range<u64>,
+        operation: impl FnMut() -> io::Result<T>,
+    ) -> io::Result<T> {
+        let outcome = self.attempt(Op::Read, path, operation);
+        self.note_reads(self.last_operation.get(), [(path, range)]);
+        outcome
+    }
+
+    /// Notes reads that were under way together.
+    pub(crate) fn note_reads<'p>(
+        &self,
+        took: Duration,
+        reads: impl IntoIterator<Item = (&'p Path, Range<u64>)>,
+    ) {
+        let injected = self.disk.0.options.faults.as_ref().and_then(|faults| {
+            let reads = reads.into_iter();
+            (reads.filter_map(|(path, range)| faults.has_sought(path, range))).max()
+        });
+        let kind = match injected {
+            Some(true) => ReadKind::Slow,
+            Some(false) => ReadKind::Cached,
+            None => ReadKind::of_last(took),
+        };
+        if self.disk.0.seeks.note(kind) {
+            self.seeks.update(|seeks| seeks + 1);
+        }
     }
 
     pub(crate) fn inject(&self, op: Op, path: &Path) -> io::Result<()> {

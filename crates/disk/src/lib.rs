@@ -7,6 +7,7 @@ mod delete;
 mod denials;
 mod disk;
 mod disks;
+mod elevator;
 mod faults;
 mod file;
 mod health;
@@ -16,8 +17,10 @@ mod open_files;
 mod pipes;
 mod queue;
 mod root;
+mod seeks;
 mod settings;
 mod space;
+mod sweep;
 #[cfg_attr(feature = "simulation", path = "simulated.rs")]
 mod system;
 
@@ -25,6 +28,7 @@ pub use croupier_base::activity::Tenant;
 pub use delete::Deletion;
 pub use disk::{Disk, Task};
 pub use disks::{DiskStatus, Disks};
+pub use elevator::{Arrival, Prefetch};
 pub use faults::{Faults, Op};
 pub use file::{Identity, OpenFile, Pinned};
 pub use health::DiskHealth;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use croupier_sys::PagePipe;
 use parking_lot::Mutex;
 
-use crate::{Io, Op, OpenFile};
+use crate::{Io, OpenFile};
 
 /// Under half of a user's default quota, which Spark's processes may share with us.
 const MOST_PIPES: usize = 24;
@@ -79,7 +79,8 @@ impl Pipe {
 
     /// Adds as much of a range as fits, once it is in the page cache. Returns where that ends.
     pub fn load(&mut self, io: &Io<'_>, file: &OpenFile, mut range: Range<u64>) -> io::Result<u64> {
-        io.attempt(Op::Read, file.path(), || {
+        file.announce(io, &range);
+        io.read(file.path(), range.clone(), || {
             while !range.is_empty() {
                 let len = (range.end - range.start).min(Self::BYTES as u64) as usize;
                 match self.pipe().load(file.file(), range.start, len)? {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::blocks::{Files, Indexes};
+use crate::blocks::{Files, Indexes, ReadAhead};
 use crate::budget::Budget;
 use crate::handover::Handover;
 use crate::merge::Merges;
@@ -19,6 +19,7 @@ pub(crate) struct Service {
     pub(crate) security: Security,
     pub(crate) registry: Arc<Registry>,
     pub(crate) indexes: Arc<Indexes>,
+    pub(crate) read_ahead: Arc<ReadAhead>,
     pub(crate) merges: Merges,
     pub(crate) streams: Arc<dyn StreamManager>,
     /// Stands in for Spark's files.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
 use croupier_net::STALL_TIMEOUT;
 
+use crate::blocks::READ_AHEAD;
 use crate::budget::{Budget, DESCRIPTORS, Descriptors, INDEX_CACHE, MEMORY};
 
 const LOCAL_DIRS: Setting<Vec<String>> = Setting::list(
@@ -73,6 +74,7 @@ pub(crate) const DECLARATIONS: &[Declaration] = &[
     MEMORY.declaration,
     DESCRIPTORS.declaration,
     INDEX_CACHE.declaration,
+    READ_AHEAD.declaration,
     NETWORK_TIMEOUT.declaration,
     IDLE_TIMEOUT.declaration,
     STALL_TIMEOUT.declaration,

@@ -1,4 +1,4 @@
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 
@@ -61,19 +61,6 @@ pub fn xfs_id(directory: impl AsFd) -> Option<u64> {
 #[cfg(not(target_os = "linux"))]
 pub fn xfs_id(_: impl AsFd) -> Option<u64> {
     None
-}
-
-/// Whether the kernel calls this device a hard disk; `None` if it is no block device.
-pub fn is_rotational(device: u64) -> Option<bool> {
-    let (major, minor) = (
-        rustix::fs::major(device as _),
-        rustix::fs::minor(device as _),
-    );
-    // A partition has no queue of its own.
-    ["queue", "../queue"].iter().find_map(|queue| {
-        let flag = fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/{queue}/rotational"));
-        Some(flag.ok()?.trim() == "1")
-    })
 }
 
 /// Whether the file is on tmpfs or ramfs, which a reboot empties.

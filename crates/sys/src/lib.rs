@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod boot;
+mod device;
 mod filesystem;
 mod local;
 mod mounts;
@@ -15,9 +16,9 @@ mod process;
 mod transfer;
 
 pub use boot::{boot_id, boot_time};
+pub use device::{Device, position_on_device, thread_device_bytes};
 pub use filesystem::{
-    advise_random, advise_will_need, filesystem_id, is_in_memory, is_rotational, mount_id,
-    write_back, xfs_id,
+    advise_random, advise_will_need, filesystem_id, is_in_memory, mount_id, write_back, xfs_id,
 };
 pub use local::{
     LocalPeer, abstract_address, local_peer, receive_with_descriptor, send_with_descriptor,

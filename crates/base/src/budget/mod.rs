@@ -14,7 +14,7 @@ mod table;
 mod tests;
 
 pub use account::{Account, Lease, MODEST_BYTES, Reserve};
-pub use machine::{default_limit, machine_memory};
+pub use machine::{default_limit, machine_memory, page_cache_room};
 pub use pool::Pool;
 pub use queue::ArrivalQueue;
 pub use table::ShareTable;

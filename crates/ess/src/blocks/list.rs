@@ -1,6 +1,7 @@
 //! The blocks that a request names, kept about as compactly as they were sent.
 
 use std::mem::discriminant;
+use std::ops::Range;
 
 use crate::Error;
 use crate::protocol::{BlockId, IdLists, Names};
@@ -111,6 +112,21 @@ impl BlockList {
         }
     }
 
+    /// The partitions in each block of a map's output, as far as they make sense.
+    pub(super) fn partitions(&self) -> impl Iterator<Item = Range<u64>> {
+        let of_chunk = |chunk: usize| match self {
+            // Finding its map takes a search.
+            Self::Partitions { reduce_ids, .. } => {
+                let id = i64::from(reduce_ids.flat()[chunk]);
+                id..id + 1
+            }
+            _ => partitions(self.get(chunk)),
+        };
+        ((0..self.len()).map(of_chunk))
+            .filter(|ids| ids.start >= 0 && !ids.is_empty())
+            .map(|ids| ids.start as u64..ids.end as u64)
+    }
+
     /// The block of a chunk below [`len`](Self::len).
     pub(crate) fn get(&self, chunk: usize) -> BlockId {
         match self {
@@ -146,6 +162,18 @@ impl BlockList {
                 chunk_id: chunk_ids.flat()[chunk],
             },
         }
+    }
+}
+
+pub(super) fn partitions(block: BlockId) -> Range<i64> {
+    match block {
+        BlockId::Shuffle { reduce_id, .. } => reduce_id.into()..i64::from(reduce_id) + 1,
+        BlockId::ShuffleBatch {
+            start_reduce_id,
+            end_reduce_id,
+            ..
+        } => start_reduce_id.into()..end_reduce_id.into(),
+        BlockId::Rdd { .. } | BlockId::MergedChunk { .. } => 0..0,
     }
 }
 

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use croupier_disk::{Disk, FileKey, Identity, Io, OpenFile, Tenant};
 
+use super::list::partitions;
 use super::names::map_output;
 use super::{Indexes, MergedFiles};
 use crate::Error;
@@ -259,17 +260,5 @@ impl Files {
             } => (2, shuffle_id, pair(shuffle_merge_id, reduce_id)),
         };
         [self.dirs.serial, pair(kind, id), within]
-    }
-}
-
-fn partitions(block: BlockId) -> Range<i64> {
-    match block {
-        BlockId::Shuffle { reduce_id, .. } => reduce_id.into()..i64::from(reduce_id) + 1,
-        BlockId::ShuffleBatch {
-            start_reduce_id,
-            end_reduce_id,
-            ..
-        } => start_reduce_id.into()..end_reduce_id.into(),
-        BlockId::Rdd { .. } | BlockId::MergedChunk { .. } => 0..0,
     }
 }

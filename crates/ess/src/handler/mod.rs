@@ -21,7 +21,7 @@ use croupier_state::Store;
 
 pub use self::applications::{Application, Removal};
 use self::footprints::Footprints;
-use crate::blocks::Indexes;
+use crate::blocks::{Indexes, READ_AHEAD, ReadAhead};
 use crate::budget::{Budget, Descriptors, memory_limit};
 use crate::lifecycle::{self, Watchers};
 use crate::merge::{self, Merges};
@@ -131,6 +131,7 @@ impl Handler {
         let cleanup = lifecycle::Options::new(settings)?;
         let security = Security::new(settings, store.clone())?;
         let metrics = Metrics::default();
+        let read_ahead = Arc::new(ReadAhead::new(settings.get(&READ_AHEAD)?));
         let shutdown_timeout = settings.get(&SHUTDOWN_TIMEOUT)?;
         let (serves_rdd_blocks, confine) = (
             settings.get(&SERVES_RDD_BLOCKS)?,
@@ -169,6 +170,7 @@ impl Handler {
             security,
             registry,
             indexes,
+            read_ahead,
             streams,
             resolver,
             handover: Arc::default(),
@@ -252,6 +254,7 @@ impl Handler {
         ]);
         all.extend(budget.metrics());
         all.extend(indexes.metrics());
+        all.push(self.service.read_ahead.metric());
         all.extend(self.service.merges.metrics());
         all.extend(registry.disks.metrics());
         all.extend(security.metrics());

@@ -70,6 +70,9 @@ impl Service {
         };
         let first = (blocks.len() > 0).then(|| blocks.get(0));
         let source = self.source(&app_id, &exec_id, first)?;
+        if let Source::Executor(_, files) = &source {
+            self.read_ahead.note_request(files.tenant, &blocks, started);
+        }
         let ids = 2 * app_id.len() + exec_id.len();
         lease.settle(STREAM_OVERHEAD + ids + blocks.heap_bytes() + BYTES_PER_CHUNK * blocks.len());
         self.metrics.open_blocks.record(started.elapsed());

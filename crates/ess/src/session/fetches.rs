@@ -35,7 +35,7 @@ pub(super) struct Fetches {
 
 impl Fetches {
     pub(super) fn new(service: Arc<Service>, link: &Link) -> Self {
-        let lanes = Lanes::new(link.cipher_batch_bytes());
+        let lanes = Lanes::new(link.cipher_batch_bytes(), service.read_ahead.clone());
         let (streams, downloads) = (Streams::default(), Gate::default());
         Self {
             service,

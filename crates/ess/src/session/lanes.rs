@@ -18,6 +18,7 @@ use tokio::time::Sleep;
 use super::chunks::{Chunk, Queue, Streams};
 use super::memory::account_in;
 use super::run::{Item, Outcome, Ran, Run};
+use crate::blocks::ReadAhead;
 use crate::shares::{Route, Shares};
 
 /// No more is read for a peer that has this much to take.
@@ -65,10 +66,11 @@ pub(super) struct Lanes {
     /// One for each disk.
     replies: Vec<Account>,
     cipher_batch: Option<usize>,
+    read_ahead: Arc<ReadAhead>,
 }
 
 impl Lanes {
-    pub(super) fn new(cipher_batch: Option<usize>) -> Self {
+    pub(super) fn new(cipher_batch: Option<usize>, read_ahead: Arc<ReadAhead>) -> Self {
         Self {
             lanes: Vec::new(),
             runs: FuturesUnordered::new(),
@@ -76,6 +78,7 @@ impl Lanes {
             shares: None,
             replies: Vec::new(),
             cipher_batch,
+            read_ahead,
         }
     }
 
@@ -161,6 +164,7 @@ impl Lanes {
                 tenant,
                 lease: fare.replies,
                 cipher_batch: self.cipher_batch,
+                read_ahead: self.read_ahead.clone(),
             };
             let ran = async move {
                 let ran = if has_files {

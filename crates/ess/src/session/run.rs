@@ -9,7 +9,7 @@ use croupier_net::{Buffer, Part};
 use croupier_storage::{Gather, Gathered};
 
 use super::chunks::Chunk;
-use crate::blocks::{Files, Located, Lookup};
+use crate::blocks::{Files, Loads, Located, Lookup, ReadAhead};
 use crate::protocol::{BlockId, Frame};
 use crate::{Error, Stream};
 
@@ -38,6 +38,7 @@ pub(super) struct Run {
     /// For the replies. It may be empty, since a run that waits for its disk needs none yet.
     pub(super) lease: Lease,
     pub(super) cipher_batch: Option<usize>,
+    pub(super) read_ahead: Arc<ReadAhead>,
 }
 
 /// The items with their outcomes, and the replies of those that were served.
@@ -79,9 +80,10 @@ impl Item {
     fn locate(
         &self,
         io: &Io<'_>,
+        block: BlockId,
         lookup: Option<Lookup>,
     ) -> Result<(Arc<OpenFile>, std::ops::Range<u64>), Outcome> {
-        match self.files()?.locate(io, self.block(), lookup)? {
+        match self.files()?.locate(io, block, lookup)? {
             Located::Here(file, range) => Ok(self
                 .check_len(range.end - range.start)
                 .map(|()| (file, range))?),
@@ -107,13 +109,29 @@ impl Run {
             (self.items, found) = look_up(self.items, self.tenant, &data, &index).await?;
             lookups = Some(found);
         }
-        let trip = data.run(self.tenant, move |io| {
-            match Gather::new(self.tenant, self.lease, self.cipher_batch) {
-                Some(gather) => read(io, gather, self.items, lookups),
-                None => (self.items, Vec::new()),
+        loop {
+            let (tenant, read_ahead) = (self.tenant, self.read_ahead.clone());
+            let replies = self.lease.account().clone();
+            let (items, lease, known) = (self.items, self.lease, lookups.take());
+            let trip = data.run(tenant, move |io| {
+                let mut loads = Loads::new(&read_ahead, tenant);
+                let ran = match Gather::new(tenant, lease, self.cipher_batch) {
+                    Some(gather) => read(io, gather, &mut loads, items, known),
+                    None => (items, Vec::new()),
+                };
+                (ran, loads.finish(io))
+            });
+            let ((items, parts), arrivals) = trip.await?;
+            let is_untouched = |item: &Item| matches!(item.outcome, Outcome::Untouched);
+            if arrivals.is_empty() || !items.iter().all(is_untouched) {
+                return Ok((items, parts));
             }
-        });
-        trip.await
+            // Waiting for the elevator takes neither a thread nor memory for replies.
+            for arrival in arrivals {
+                arrival.wait().await;
+            }
+            (self.items, self.lease) = (items, replies.empty_lease());
+        }
     }
 
     /// For the first item, whose bytes a substitute resolver has.
@@ -183,6 +201,7 @@ async fn look_up(
 fn read(
     io: &Io<'_>,
     mut gather: Gather<usize>,
+    loads: &mut Loads<'_>,
     mut items: Vec<Item>,
     lookups: Option<Vec<Option<Lookup>>>,
 ) -> Ran {
@@ -199,9 +218,11 @@ fn read(
         if !matches!(item.outcome, Outcome::Untouched) {
             continue;
         }
-        match item.locate(io, lookup) {
+        let block = item.block();
+        match item.locate(io, block, lookup) {
             Ok((file, range)) => {
-                if !gather.add(io, at, file, range) {
+                let is_ready = loads.is_ready(io, block, &file, &range);
+                if is_ready && !gather.add(io, at, file, range) || loads.is_full() {
                     break;
                 }
             }

@@ -10,6 +10,7 @@ mod footprints;
 mod isolation;
 mod local_dirs;
 mod merge;
+mod read_ahead;
 mod security;
 mod stale_files;
 mod substitutes;

@@ -188,8 +188,8 @@ impl<T> Gather<T> {
             if now - std::mem::replace(&mut last_read, now) < COLD_READ {
                 continue;
             }
-            // The device gets the rest at once, to order and overlap as it likes.
-            if !std::mem::replace(&mut has_hinted, true) {
+            // A fast device gets the rest at once. For one that seeks, the caller has them sorted.
+            if io.seeks() == 0 && !std::mem::replace(&mut has_hinted, true) {
                 (blocks.as_slice().iter())
                     .for_each(|next| next.file.will_need(io, next.range.clone()));
             } else if io.slice_is_over() {

@@ -1,13 +1,15 @@
 //! Disks that hang, crawl or fail beneath chosen paths.
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use croupier_disk::{Faults, Op};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard};
 
 use super::PATIENCE;
+use super::page_cache::PageCache;
 
 pub const EIO: i32 = 5;
 pub const EMFILE: i32 = 24;
@@ -18,6 +20,7 @@ pub struct FaultyDisks {
     rules: Mutex<Vec<Rule>>,
     changed: Condvar,
     reboots: Mutex<u128>,
+    page_cache: Mutex<Option<PageCache>>,
 }
 
 struct Rule {
@@ -40,6 +43,11 @@ impl FaultyDisks {
     /// The next start has another boot id.
     pub fn reboot(&self) {
         *self.reboots.lock() += 1;
+    }
+
+    /// From the first call on, the disks seek for whatever is not in this cache.
+    pub fn page_cache(&self) -> MappedMutexGuard<'_, PageCache> {
+        MutexGuard::map(self.page_cache.lock(), Option::get_or_insert_default)
     }
 
     /// Operations wait until they are let through.
@@ -79,6 +87,11 @@ impl FaultyDisks {
 impl Faults for FaultyDisks {
     fn boot_id(&self) -> Option<u128> {
         Some(1 + *self.reboots.lock())
+    }
+
+    fn has_sought(&self, path: &Path, range: Range<u64>) -> Option<bool> {
+        let mut cache = self.page_cache.lock();
+        Some(cache.as_mut().is_some_and(|cache| cache.read(path, range)))
     }
 
     fn before(&self, op: Op, path: &Path) -> io::Result<()> {

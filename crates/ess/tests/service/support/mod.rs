@@ -4,6 +4,7 @@ mod executor;
 mod faults;
 mod log;
 mod node;
+mod page_cache;
 mod peer;
 
 use std::sync::LazyLock;
