@@ -103,13 +103,21 @@ impl Use {
     /// Whether `other` is over, since this one has come. An earlier generation proves nothing by
     /// itself: its disk may have been away.
     pub fn follows(&self, other: &Self) -> bool {
-        let runs = [self, other].map(|one| (one.driver.as_str(), one.placement));
-        self.generation > other.generation && (self.is_successor || differ(runs))
+        self.generation > other.generation && (self.is_successor || self.differs_from(other))
+    }
+
+    /// Whether the files of `other` must not be served beside this one's.
+    pub(super) fn excludes(&self, other: &Self) -> bool {
+        self.follows(other) || self.differs_from(other)
+    }
+
+    fn differs_from(&self, other: &Self) -> bool {
+        differ([self, other].map(|one| (one.driver.as_str(), one.placement)))
     }
 }
 
 /// Whether nothing that is known of two owners of a key tells them apart.
-pub(super) fn are_one_run(one: &Owner, other: &Owner) -> bool {
+fn are_one_run(one: &Owner, other: &Owner) -> bool {
     !differ([one, other].map(|owner| (owner.driver.as_str(), owner.placement)))
 }
 

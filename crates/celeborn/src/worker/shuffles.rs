@@ -14,7 +14,7 @@ use super::context::Signal;
 use super::error::RequestError;
 use super::files::Files;
 use super::retired::Retired;
-use super::runs::{Claim, Use, Verdict, are_one_run};
+use super::runs::{Claim, Use, Verdict};
 use super::storage::remote::{Folder, Found};
 use super::storage::{Commit, Directory, Names, Owner, Recovered, Volume, Writer};
 use crate::protocol::{DecodeError, ShuffleKey};
@@ -96,21 +96,19 @@ impl Shuffles {
         let now = wall_clock().duration_since(UNIX_EPOCH).unwrap_or_default();
         let newest = recovered.first().map_or(0, |found| found.generation);
         let first_free = newest.saturating_add(1).max(now.as_micros() as u64);
-        let (mut table, mut begun) = (HashMap::<_, Arc<Shuffle>>::default(), HashMap::default());
+        let mut table = HashMap::<_, Arc<Shuffle>>::default();
+        let mut kept = HashMap::<_, Vec<Use>>::default();
         for found in recovered {
             let key = found.owner.shuffle_key();
-            let shuffle = table.entry(key.clone()).or_insert_with(|| {
-                Shuffle::found(&found.owner, found.generation, first_free, &memory)
-            });
-            // An earlier generation proves nothing by itself: its disk may have been away.
-            let is_earlier = begun.get(&key).is_some_and(|&at| found.generation < at);
-            if is_earlier || !are_one_run(&shuffle.owner, &found.owner) {
+            let on_disk = Use::new(&found.owner, found.generation);
+            let later = kept.entry(key.clone()).or_default();
+            if later.iter().any(|one| one.excludes(&on_disk)) {
                 discard(found);
                 continue;
             }
-            if found.owner.is_successor {
-                begun.insert(key, found.generation);
-            }
+            later.push(on_disk);
+            let new = || Shuffle::found(&found.owner, found.generation, first_free, &memory);
+            let shuffle = table.entry(key).or_insert_with(new);
             let takes_files = found.takes_files();
             shuffle.restore(found.open(shuffle.expired.clone()), takes_files);
         }
@@ -156,7 +154,7 @@ impl Shuffles {
         // A reservation that came first has not been judged beside these files.
         let is_proven =
             !shuffle.was_claimed() || (holder.placement != 0 && in_store.placement != 0);
-        if !is_proven || holder.follows(&in_store) || !are_one_run(&shuffle.owner, &found.owner) {
+        if !is_proven || holder.excludes(&in_store) {
             found.records.clear();
         }
         shuffle.restore(found.open(volume, shuffle.expired.clone()), false);
