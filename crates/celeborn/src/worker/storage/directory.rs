@@ -212,7 +212,7 @@ impl Directory {
 
     /// Whether some of its readers may have to wait for the store.
     pub fn needs_store(&self) -> bool {
-        self.folder.as_ref().is_some_and(Folder::is_partly_away)
+        (self.folder.as_ref()).is_some_and(|folder| folder.is_partly_away(self.volume.outages()))
     }
 
     pub fn bytes(&self) -> u64 {

@@ -1,6 +1,6 @@
 //! Which of a folder's segments are on the disk, and which are in the store.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use croupier_base::metrics::{Counted, Counter};
@@ -12,6 +12,8 @@ pub struct Places {
     pub on_disk: BTreeMap<u32, Local>,
     /// With their lengths. After a restart, a segment that is in neither is sought in the store too.
     pub in_store: BTreeMap<u32, u32>,
+    /// Those in the store whose files have been lost or deleted, or are being deleted.
+    pub gone: BTreeSet<u32>,
 }
 
 /// A segment that has a file.
@@ -29,8 +31,6 @@ pub struct Local {
     pub is_being_written: bool,
     /// It has been picked to leave the disk.
     pub is_leaving: bool,
-    /// It is in the store, and its file is being deleted or has been lost.
-    pub is_gone: bool,
     /// Set once it is in the store.
     pub upload: Arc<OnceCell<()>>,
     pub _counted: Counted,
@@ -48,7 +48,6 @@ impl Local {
             is_open: false,
             is_being_written: false,
             is_leaving: false,
-            is_gone: false,
             upload: Arc::default(),
         }
     }
@@ -59,7 +58,23 @@ impl Places {
     /// has had more than its `outages`.
     pub fn readable(&mut self, segment: u32, outages: u64) -> Option<&mut Local> {
         let is_doubtful = |local: &Local| local.outages != outages && local.upload.initialized();
-        (self.on_disk.get_mut(&segment)).filter(|local| !local.is_gone && !is_doubtful(local))
+        let is_gone = self.gone.contains(&segment);
+        (self.on_disk.get_mut(&segment)).filter(|local| !is_gone && !is_doubtful(local))
+    }
+
+    /// Whether a segment that has had a file may not be [readable](Self::readable) there.
+    pub fn is_partly_away(&self, outages: u64) -> bool {
+        // The first is the oldest, so it has seen every outage that any has.
+        let oldest = self.on_disk.values().next();
+        let is_doubtful = oldest.is_some_and(|local| local.outages != outages);
+        !self.gone.is_empty() || (is_doubtful && !self.in_store.is_empty())
+    }
+
+    /// Says whether the store makes up for a segment whose file is missing or short.
+    pub fn note_missing(&mut self, segment: u32) -> bool {
+        let is_stored = (self.on_disk.get(&segment)).is_none_or(|local| local.upload.initialized());
+        self.gone.extend(is_stored.then_some(segment));
+        is_stored
     }
 
     /// Where the bytes of the store go on after those that `end` in a segment.
@@ -68,5 +83,35 @@ impl Places {
             true => Some((segment, end)),
             false => Some((*self.in_store.range(segment + 1..).next()?.0, 0)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Two segments with files, of which the first is in the store too.
+    fn half_uploaded() -> Places {
+        let mut places = Places::default();
+        let local = || Local::closed(1, 1, 0, &Counter::default());
+        places.on_disk.extend([(0, local()), (1, local())]);
+        places.on_disk[&0].upload.set(()).unwrap();
+        places.in_store.insert(0, 1);
+        places
+    }
+
+    #[test]
+    fn readers_need_the_store_once_it_makes_up_for_a_lost_file() {
+        let mut places = half_uploaded();
+        assert!(!places.note_missing(1));
+        assert!(places.readable(0, 0).is_some() && !places.is_partly_away(0));
+        assert!(places.note_missing(0));
+        assert!(places.readable(0, 0).is_none() && places.is_partly_away(0));
+    }
+
+    #[test]
+    fn readers_need_the_store_after_an_outage_of_the_disk() {
+        let mut places = half_uploaded();
+        assert!(places.readable(0, 1).is_none() && places.is_partly_away(1));
     }
 }

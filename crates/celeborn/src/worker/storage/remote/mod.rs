@@ -1,10 +1,11 @@
-//! The remote store behind the disks. `docs/tiers.md` describes it.
+//! The remote store behind the disks. `docs/remote-store.md` describes it.
 
 mod adoption;
 mod cache;
 mod folder;
 mod local;
 mod moves;
+mod objects;
 mod registration;
 mod span;
 mod spill;

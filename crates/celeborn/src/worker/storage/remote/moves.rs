@@ -1,6 +1,5 @@
 //! Picks a storage directory's coldest segments, and moves them to the store.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use croupier_base::metrics::Counted;
@@ -119,11 +118,12 @@ async fn move_out(directory: &Arc<Directory>, folder: &Folder, segment: u32) -> 
     if !folder.start_upload(directory, segment).await {
         return false;
     }
-    folder.is_partly_away.store(true, Relaxed);
-    let Some((len, occupied)) = folder.places.lock().on_disk.get_mut(&segment).map(|local| {
-        local.is_gone = true;
-        (local.len, local.occupied)
-    }) else {
+    let sizes = {
+        let mut places = folder.places.lock();
+        places.gone.insert(segment);
+        (places.on_disk.get(&segment)).map(|local| (local.len, local.occupied))
+    };
+    let Some((len, occupied)) = sizes else {
         return true;
     };
     let (held, overflow) = (directory.clone(), folder.overflow.clone());
