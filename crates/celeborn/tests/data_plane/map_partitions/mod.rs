@@ -2,6 +2,7 @@
 
 mod model;
 mod reads;
+mod stored;
 mod writes;
 
 use std::ops::RangeInclusive;

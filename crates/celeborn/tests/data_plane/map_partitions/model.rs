@@ -10,11 +10,11 @@ struct Region {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-struct Written {
-    subpartition: i32,
+pub struct Written {
+    pub subpartition: i32,
     /// Of hybrid shuffle.
-    segment: i32,
-    bytes: Vec<u8>,
+    pub segment: i32,
+    pub bytes: Vec<u8>,
 }
 
 /// Returns the regions that it has written, of so many subpartitions.
@@ -69,7 +69,12 @@ fn expected(regions: &[Region], range: RangeInclusive<i32>) -> Vec<Written> {
 }
 
 /// Grants credit in small steps, and names a segment only when the stream has stopped before it.
-async fn check(reader: &mut CreditConnection, rng: &mut Rng, stream: i64, expected: &[Written]) {
+pub async fn check(
+    reader: &mut CreditConnection,
+    rng: &mut Rng,
+    stream: i64,
+    expected: &[Written],
+) {
     let (mut announced, mut granted, mut received) = (0, 0, 0);
     let mut named = std::collections::HashMap::new();
     loop {
