@@ -32,6 +32,10 @@ enum Task {
     /// The bare server beside which workers are measured
     #[command(hide = true)]
     FloorServer { file: PathBuf },
+    /// The bare server beside which fetches are measured
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    FetchFloor(bench::FloorPlan),
 }
 
 fn main() -> ExitCode {
@@ -42,6 +46,8 @@ fn main() -> ExitCode {
         Task::Sim(options) => sim::run(&options),
         Task::EchoServer => echo::serve(),
         Task::FloorServer { file } => floor::serve(&file).map_err(Into::into),
+        #[cfg(target_os = "linux")]
+        Task::FetchFloor(plan) => bench::serve_floor(&plan),
         Task::Package => xtask::package::build()
             .map(|built| println!("{}\n{}", built.deb.display(), built.tarball.display())),
         Task::LintJava => xtask::java::lint(),

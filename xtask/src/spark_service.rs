@@ -1,6 +1,6 @@
-//! Spark's own shuffle service on loopback, as the yardstick for behaviour and speed.
+//! Spark's own shuffle service, as the yardstick for behaviour and speed.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -16,6 +16,8 @@ use crate::settings::Settings;
 pub struct SparkServe {
     /// A command to run `java` through, such as `prlimit --nofile=4096`. It must `exec`.
     pub wrapper: Vec<String>,
+    /// Where it listens.
+    pub bind: Ipv4Addr,
     /// None by default, so that the JVM is at its best when measured.
     pub jvm_flags: Vec<String>,
     /// The roots that registered directories must lie under.
@@ -31,6 +33,7 @@ impl SparkServe {
     pub fn new(sandbox: &Sandbox) -> Result<Self> {
         Ok(Self {
             wrapper: Vec::new(),
+            bind: Ipv4Addr::LOCALHOST,
             jvm_flags: Vec::new(),
             local_dirs: vec![sandbox.directory("local")?],
             state_dir: sandbox.directory("spark-state")?,
@@ -64,6 +67,7 @@ impl SparkServe {
             .args(&self.wrapper)
             .arg(java.get_program())
             .args(java.get_args())
+            .arg(format!("bind={}", self.bind))
             .arg(format!("state.dir={}", self.state_dir.display()))
             .arg(format!(
                 "local.dirs={}",

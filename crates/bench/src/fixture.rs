@@ -14,7 +14,7 @@ const SUB_DIRS: u32 = 64;
 /// and small enough that checking a block stays in the processor's cache.
 const STARTS: usize = 65_521;
 
-/// The output of a map stage in which every block has the same size and its own bytes.
+/// The output of a map stage in which every block has its own bytes.
 #[derive(Clone)]
 pub struct Shuffle {
     /// The shuffle id.
@@ -23,25 +23,45 @@ pub struct Shuffle {
     pub maps: u32,
     /// The number of blocks from each map.
     pub partitions: u32,
+    block_bytes: usize,
+    /// By how much a block can be smaller or larger.
+    variation: usize,
     noise: Bytes,
 }
 
 impl Shuffle {
     /// Shuffle `id`, with blocks of `block_bytes`.
     pub fn new(id: i32, maps: u32, partitions: u32, block_bytes: usize) -> Self {
-        let mut noise = vec![0; STARTS + block_bytes];
+        Self::with_variation(id, maps, partitions, block_bytes, 0)
+    }
+
+    /// Shuffle `id`, with blocks from half to one and a half times `mean_bytes`.
+    pub fn varied(id: i32, maps: u32, partitions: u32, mean_bytes: usize) -> Self {
+        Self::with_variation(id, maps, partitions, mean_bytes, mean_bytes / 2)
+    }
+
+    fn with_variation(
+        id: i32,
+        maps: u32,
+        partitions: u32,
+        block_bytes: usize,
+        variation: usize,
+    ) -> Self {
+        let mut noise = vec![0; STARTS + block_bytes + variation];
         fastrand::Rng::with_seed(id as u64).fill(&mut noise);
         Self {
             id,
             maps,
             partitions,
+            block_bytes,
+            variation,
             noise: noise.into(),
         }
     }
 
-    /// The size of every block.
+    /// The size of every block, or their mean if they vary.
     pub fn block_bytes(&self) -> usize {
-        self.noise.len() - STARTS
+        self.block_bytes
     }
 
     /// The number of blocks.
@@ -53,7 +73,12 @@ impl Shuffle {
     pub fn block(&self, map: u32, partition: u32) -> Bytes {
         let number = u64::from(partition) * u64::from(self.maps) + u64::from(map);
         let start = (number % STARTS as u64) as usize;
-        self.noise.slice(start..start + self.block_bytes())
+        let bytes = match self.variation {
+            0 => self.block_bytes,
+            by => fastrand::Rng::with_seed(number)
+                .usize(self.block_bytes - by..=self.block_bytes + by),
+        };
+        self.noise.slice(start..start + bytes)
     }
 
     /// The id of a block.
@@ -85,6 +110,11 @@ impl Fixture {
         }
     }
 
+    /// The directories.
+    pub fn dirs(&self) -> &[PathBuf] {
+        &self.dirs
+    }
+
     /// Creates the directories and all their subdirectories.
     pub fn create(&self) -> Result<(), Error> {
         for dir in &self.dirs {
@@ -108,11 +138,11 @@ impl Fixture {
             &data,
             (0..shuffle.partitions).map(|partition| shuffle.block(map, partition)),
         )?;
-        let offset = |partition| u64::from(partition) * shuffle.block_bytes() as u64;
-        write_file(
-            &index,
-            (0..=shuffle.partitions).map(offset).map(u64::to_be_bytes),
-        )
+        let ends = (0..shuffle.partitions).scan(0, |end, partition| {
+            *end += shuffle.block(map, partition).len() as u64;
+            Some(*end)
+        });
+        write_file(&index, [0].into_iter().chain(ends).map(u64::to_be_bytes))
     }
 
     /// The paths of a map's data file and index.

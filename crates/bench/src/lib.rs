@@ -6,6 +6,7 @@
 mod command;
 mod fixture;
 mod push;
+mod reduce_stage;
 mod reducers;
 pub mod remote;
 mod target;
@@ -19,6 +20,7 @@ use croupier_ess::client;
 use croupier_ess::protocol::BlockId;
 pub use fixture::{Fixture, Shuffle};
 pub use push::Pushers;
+pub use reduce_stage::ReduceStage;
 pub use reducers::{Load, Reducers, Sample};
 pub use target::Target;
 use tokio::runtime::{Builder, Runtime};

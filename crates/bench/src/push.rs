@@ -36,6 +36,12 @@ impl Pushers {
 
     /// Pushes every block once, and finalizes. A block that the service declines stays unmerged.
     pub async fn push(&self, shuffle: &Shuffle) -> Result<MergeStatuses, Error> {
+        self.push_blocks(shuffle).await?;
+        self.finalize(shuffle).await
+    }
+
+    /// The first half of [`Self::push`].
+    pub async fn push_blocks(&self, shuffle: &Shuffle) -> Result<(), Error> {
         let next_map = Cell::new(0);
         let pusher = async |client| {
             while next_map.get() < shuffle.maps {
@@ -43,7 +49,13 @@ impl Pushers {
             }
             Ok::<(), Error>(())
         };
-        try_join_all(self.clients.iter().map(pusher)).await?;
+        try_join_all(self.clients.iter().map(pusher))
+            .await
+            .map(drop)
+    }
+
+    /// The second half of [`Self::push`].
+    pub async fn finalize(&self, shuffle: &Shuffle) -> Result<MergeStatuses, Error> {
         Ok(self.clients[0].finalize_merge(merge_id(shuffle)).await?)
     }
 

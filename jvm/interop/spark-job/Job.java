@@ -69,6 +69,7 @@ public final class Job {
   private Workload produce(Arguments arguments) throws Exception {
     return switch (arguments.text("kind")) {
       case "shuffle" -> new ShuffleWorkload(spark, arguments);
+      case "blocks" -> new BlocksWorkload(spark, arguments);
       case "sql" -> new SqlWorkload();
       case "skew" -> new SkewWorkload();
       case "cache" -> new CacheWorkload(spark);

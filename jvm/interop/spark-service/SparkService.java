@@ -24,10 +24,10 @@ import org.apache.spark.network.util.MapConfigProvider;
 import org.apache.spark.network.util.TransportConf;
 
 /**
- * Spark's own shuffle service on loopback, which its stock launcher cannot bind alone.
+ * Spark's own shuffle service on one address, which its stock launcher cannot bind alone.
  *
- * <p>Takes Spark's settings, {@code local.dirs} and {@code state.dir}. Answers each line of input,
- * the name of a metric, with its value.
+ * <p>Takes Spark's settings, {@code bind}, {@code local.dirs} and {@code state.dir}. Answers each
+ * line of input, the name of a metric, with its value.
  */
 public final class SparkService {
   private SparkService() {}
@@ -51,9 +51,10 @@ public final class SparkService {
       bootstraps.add(new AuthServerBootstrap(conf, secret));
     }
 
+    String host = arguments.text("bind");
     try (TransportContext context = new TransportContext(conf, handler, true);
-        TransportServer server = context.createServer("127.0.0.1", 0, bootstraps)) {
-      System.out.println("listening on 127.0.0.1:" + server.getPort());
+        TransportServer server = context.createServer(host, 0, bootstraps)) {
+      System.out.println("listening on " + host + ":" + server.getPort());
       Map<String, Metric> metrics = new HashMap<>(handler.getAllMetrics().getMetrics());
       metrics.putAll(merger.getMetrics().getMetrics());
       answerQueries(metrics);

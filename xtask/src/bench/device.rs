@@ -25,10 +25,15 @@ pub fn evict(files: impl IntoIterator<Item = PathBuf>) -> Result<()> {
     Ok(())
 }
 
+/// Where sysfs describes the device under `path`.
+pub fn directory(path: &Path) -> Result<PathBuf> {
+    let device = path.metadata()?.dev();
+    Ok(format!("/sys/dev/block/{}:{}", major(device), minor(device)).into())
+}
+
 /// The reads, and their bytes, that the device under `path` has completed.
 pub fn reads(path: &Path) -> Result<(u64, u64)> {
-    let device = path.metadata()?.dev();
-    let stat = format!("/sys/dev/block/{}:{}/stat", major(device), minor(device));
+    let stat = directory(path)?.join("stat");
     let stat = fs::read_to_string(stat).context("TMPDIR must be on a block device")?;
     let field = |index| -> Result<u64> {
         Ok(stat

@@ -1,14 +1,21 @@
 //! `cargo xtask bench`: Croupier beside the real peer, in one run. docs/performance.md has the method.
 
+mod arm;
 mod cold;
+mod cost;
 mod device;
 mod fetch;
 mod file_writes;
+mod finalize;
+mod floor;
+mod hard_disk;
 mod push;
 mod registrations;
 mod remote;
 mod restart;
+mod routes;
 mod rpc;
+mod runs;
 mod scale;
 mod scenarios;
 mod service;
@@ -32,6 +39,7 @@ use xtask::sandbox::Sandbox;
 use xtask::settings::Settings;
 use xtask::stock::{self, Stock};
 
+pub use self::floor::{Plan as FloorPlan, serve as serve_floor};
 use self::scenarios::{SCENARIOS, Scenario};
 use self::table::Figure;
 
@@ -44,12 +52,21 @@ const STOCK_MEMORY: [&str; 2] = ["-Xmx1g", "-XX:MaxDirectMemorySize=1g"];
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The scenarios to run [default: all but beyond-cache]; the slow-disk ones need root
+    /// The scenarios to run [default: all but beyond-cache]; the slow- and hard-disk ones need root
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = Vec::from_iter(SCENARIOS.iter().map(|scenario| scenario.name)))]
     only: Vec<String>,
-    /// The length of each measurement [default: 30 for fetch, 4 to 15 for the others]
+    /// The length of each measurement [default: 2 to 20, by scenario]
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..=3600))]
     seconds: Option<u64>,
+    /// Measurements of each side, whose median is given, in the scenarios that alternate
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=100))]
+    runs: u32,
+    /// The loads to run, of a scenario that has several, such as 16k [default: all]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    load: Vec<String>,
+    /// The one way to the service in the scenarios of CPU time [default: both]
+    #[arg(long, value_name = "WAY")]
+    over: Option<routes::Way>,
     /// Seconds of load before a new JVM is measured
     #[arg(long, value_name = "SECONDS", default_value_t = 18)]
     warm_up: u16,
@@ -98,6 +115,9 @@ struct Bench {
     binary: PathBuf,
     /// The length of each measurement.
     length: Duration,
+    runs: u32,
+    loads: Vec<String>,
+    way: Option<routes::Way>,
     /// For a new JVM.
     warm_up: Duration,
     croupier_settings: Settings,
@@ -123,6 +143,22 @@ enum Contender {
     /// Croupier as a user who can read the files and does not own them. It takes root to start.
     #[value(skip)]
     Unprivileged,
+    /// A bare loop that sends the same bytes.
+    #[value(skip)]
+    Floor,
+}
+
+impl Contender {
+    const BOTH: [Self; 2] = [Self::Peer, Self::Croupier];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Peer => "peer",
+            Self::Croupier => "Croupier",
+            Self::Unprivileged => "unprivileged",
+            Self::Floor => "floor",
+        }
+    }
 }
 
 /// A missed goal is a result, and is printed. Only a scenario that breaks makes the run fail.
@@ -174,6 +210,9 @@ pub fn run(options: &Options) -> Result<()> {
             runtime: croupier_bench::runtime()?,
             binary: binary.clone(),
             length,
+            runs: options.runs,
+            loads: options.load.clone(),
+            way: options.over,
             warm_up,
             croupier_settings: parse_settings(&options.conf)?,
             spark_settings: parse_settings(&options.spark_conf)?,
@@ -238,7 +277,7 @@ impl Bench {
     }
 
     fn includes(&self, contender: Contender) -> bool {
-        self.alone.is_none_or(|alone| alone == contender)
+        contender == Contender::Floor || self.alone.is_none_or(|alone| alone == contender)
     }
 
     /// The sandbox is too large to keep, so this is all that remains of a failure.

@@ -3,7 +3,10 @@
 use anyhow::Result;
 use xtask::peer::Peer;
 
-use super::{Bench, cold, fetch, push, registrations, remote, restart, rpc, scale, slow_disk};
+use super::{
+    Bench, cold, fetch, finalize, hard_disk, push, registrations, remote, restart, rpc, scale,
+    slow_disk,
+};
 
 pub struct Scenario {
     pub name: &'static str,
@@ -25,16 +28,19 @@ pub struct Scenario {
 
 #[rustfmt::skip]
 pub const SCENARIOS: &[Scenario] = &[
-    Scenario::new("fetch", "Fetching from a warm page cache", 30, fetch::sizes),
-    Scenario::new("many-files", "50,000 map files under 4,096 descriptors", 10, fetch::many_files),
-    Scenario::new("encrypted", "Fetching over encrypted connections", 6, fetch::encrypted),
+    Scenario::new("fetch", "Fetching from a warm page cache", 2, fetch::sizes),
+    Scenario::new("many-files", "50,000 map files under 4,096 descriptors", 3, fetch::many_files),
+    Scenario::new("encrypted", "Fetching over encrypted connections", 2, fetch::encrypted),
     Scenario::new("cold", "Fetching from a cold page cache", 10, cold::run),
+    Scenario::new("hard-disk", "A cold reduce stage on a hard disk", 0, hard_disk::stage::run).mounting(),
+    Scenario::new("hard-disk-job", "The same stage in a real Spark job", 0, hard_disk::job::run).mounting(),
     Scenario::new("slow-disk", "Beside a disk that takes 50 ms a read", 8, slow_disk::plain).mounting(),
     Scenario::new("slow-disk-tls", "Beside the same disk, over TLS", 6, slow_disk::encrypted).mounting(),
     Scenario::new("registrations", "1,000 registrations under full load", 10, registrations::run),
     Scenario::new("restart", "A restart with 100,000 registrations", 0, restart::run),
     Scenario::new("scale", "Ten times the usual load", 0, scale::run),
-    Scenario::new("push", "Merging the blocks of 16 pushers", 10, push::run),
+    Scenario::new("push", "Merging the blocks of 16 pushers", 3, push::run),
+    Scenario::new("finalize", "Finalizing a wide merge on a busy machine", 0, finalize::run),
     Scenario::new("rpc", "Echoing over Hadoop RPC", 5, rpc::run),
     Scenario::new("remote-push", "Pushing to a worker and fetching back", 8, remote::push::run).remote(),
     Scenario::new("shapes", "Merged pushes to narrow and wide shuffles", 4, remote::shapes::run).remote(),
@@ -43,6 +49,7 @@ pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("beyond-cache", "A shuffle larger than memory", 0, remote::beyond_cache::run).remote().on_request(),
     Scenario::new("queries", "TPC-H queries on real Spark", 0, remote::queries::run).remote().needing(remote::queries::PEERS),
     Scenario::new("ranges", "32 range readers on 1 GiB of unsorted partitions", 15, remote::ranges::run).remote(),
+    Scenario::new("hard-disk-worker", "A worker's cold reads from a hard disk", 0, remote::hard_disk::run).remote().mounting(),
     Scenario::new("slow-writes", "Pushing beside a disk that writes 10 MB/s", 0, remote::slow_writes::run).mounting(),
     Scenario::new("fair-cpu", "Two users on a worker that is short of CPU", 10, remote::fairness::cpu).remote(),
     Scenario::new("fair-disk", "Two users on a disk that writes 100 MB/s", 20, remote::fairness::disk).remote().mounting(),

@@ -5,13 +5,15 @@ use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use croupier_bench::{Fixture, Reducers, Sample, Shuffle, Target};
+use anyhow::Result;
+use croupier_bench::{Fixture, Reducers, Shuffle, Target};
 use xtask::croupier::Serve;
+use xtask::network::Host;
 use xtask::process::Process;
 use xtask::settings::Settings;
 use xtask::spark_service::SparkServe;
 
+use super::cost::Cost;
 use super::{Bench, Contender, usage};
 
 /// Enough to fill the caches of a service whose code is already compiled.
@@ -22,6 +24,8 @@ const UNPRIVILEGED: u32 = 65_534;
 /// How a service is started, the same for each contender.
 #[derive(Default)]
 pub struct Setup {
+    /// Where it runs.
+    pub host: Host,
     /// A command to run it through.
     pub wrapper: Vec<String>,
     /// Local directories besides the sandbox's `local`.
@@ -34,21 +38,10 @@ pub struct Setup {
 /// Killed when dropped.
 pub struct Service {
     pub target: Target,
-    process: Process,
+    pub process: Process,
+    host: Host,
     next_warm_up: Duration,
     settle: Duration,
-}
-
-/// A stretch of load, and what it cost the service.
-pub struct Cost {
-    pub sample: Sample,
-    pub cpu: Duration,
-}
-
-impl Cost {
-    pub fn micros_per_block(&self) -> f64 {
-        self.cpu.as_secs_f64() * 1e6 / self.sample.blocks as f64
-    }
 }
 
 impl Bench {
@@ -79,12 +72,14 @@ impl Bench {
     ) -> Result<Service> {
         let mut local_dirs = vec![self.sandbox.directory("local")?];
         local_dirs.extend_from_slice(&setup.other_disks);
-        let wrapper = setup.wrapper.clone();
+        let (host, mut wrapper) = (setup.host, setup.host.wrapper());
+        wrapper.extend_from_slice(&setup.wrapper);
 
         let (address, process, [next_warm_up, settle]) = if contender == Contender::Peer {
             let defaults = SparkServe::new(&self.sandbox)?;
             let serve = SparkServe {
                 wrapper,
+                bind: host.address,
                 jvm_flags: self.jvm_flags.clone(),
                 local_dirs,
                 state_dir,
@@ -102,6 +97,7 @@ impl Bench {
             let defaults = Serve::new(&self.binary, &self.sandbox)?;
             let mut serve = Serve {
                 wrapper,
+                address: (host.address, 0).into(),
                 local_dirs,
                 state_dir,
                 ..defaults
@@ -128,6 +124,7 @@ impl Bench {
         Ok(Service {
             target,
             process,
+            host,
             next_warm_up,
             settle,
         })
@@ -136,8 +133,12 @@ impl Bench {
     /// Starts a service, and registers one executor with the directories of `fixture`.
     pub fn serve(&self, contender: Contender, setup: &Setup, fixture: &Fixture) -> Result<Service> {
         let service = self.start(contender, setup)?;
-        self.runtime
-            .block_on(service.target.register(1, &fixture.info()))?;
+        let register = || {
+            Ok(self
+                .runtime
+                .block_on(service.target.register(1, &fixture.info()))?)
+        };
+        setup.host.enter(register)?;
         Ok(service)
     }
 
@@ -167,22 +168,20 @@ impl Service {
 
     /// Runs a load for as long as a warm-up takes.
     pub fn warm(&mut self, reducers: Reducers) -> Result<()> {
-        let load = reducers.start(&self.target)?;
-        sleep(self.take_warm_up());
-        Ok(load.stop().map(drop)?)
+        let length = self.take_warm_up();
+        self.host.enter(|| {
+            let load = reducers.start(&self.target)?;
+            sleep(length);
+            Ok(load.stop().map(drop)?)
+        })
     }
 
-    /// Warms up under an endless load, and then measures it.
-    pub fn measure(&mut self, reducers: Reducers, length: Duration) -> Result<Cost> {
+    /// Measures an endless load.
+    pub fn measure(&self, reducers: Reducers, length: Duration) -> Result<Cost> {
         let mut load = reducers.start(&self.target)?;
-        sleep(self.take_warm_up());
-        load.sample()?;
-        let before = self.cpu()?;
-        sleep(length);
-        let (sample, cpu) = (load.sample()?, self.cpu()? - before);
+        let cost = Cost::of_endless(&self.process, length, || Ok(load.sample()?.blocks))?;
         load.stop()?;
-        ensure!(sample.blocks > 0, "no block arrived");
-        Ok(Cost { sample, cpu })
+        Ok(cost)
     }
 
     pub fn cpu(&self) -> Result<Duration> {

@@ -14,10 +14,13 @@ use std::{io, thread};
 use anyhow::{Context, Result};
 use fuser::{
     BackgroundSession, Config, Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags,
-    Generation, INodeNo, LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyEntry, ReplyOpen,
-    ReplyWrite, Request, WriteFlags,
+    Generation, INodeNo, InitFlags, KernelConfig, LockOwner, OpenFlags, ReplyAttr, ReplyData,
+    ReplyEntry, ReplyOpen, ReplyWrite, Request, WriteFlags,
 };
+use rustix::process::setpriority_process;
 use xtask::process::run_tool;
+
+use super::arm::Arm;
 
 const READ_TIME: Duration = Duration::from_millis(50);
 const WRITTEN_BYTES_A_SECOND: u32 = 10_000_000;
@@ -25,6 +28,10 @@ const WRITTEN_BYTES_A_SECOND: u32 = 10_000_000;
 pub const QUEUE_DEPTH: usize = 4;
 /// No name or size changes while it is mounted.
 const VALID_FOR: Duration = Duration::from_secs(3600);
+/// More than a loop device has under way, so that the arm sees them all.
+const HARD_DISK_REQUESTS: u16 = 512;
+/// A hard disk's threads do not queue for a core behind the services.
+const HARD_DISK_NICENESS: i32 = -15;
 /// The name of the ext4 image in the mirrored directory.
 pub const IMAGE: &str = "ext4.img";
 
@@ -42,11 +49,30 @@ struct Speed {
     write_speed: AtomicU32,
     /// Locked for the time of a write, so that all writers share the one rate.
     slowly_written: Mutex<u64>,
+    /// If there is one, it alone times slow reads and writes.
+    arm: Option<Arm>,
 }
 
 impl SlowMount {
     pub fn new(source: &Path, mount_point: &Path) -> Result<Self> {
-        let speed = Arc::new(Speed::default());
+        Self::with_arm(source, mount_point, None)
+    }
+
+    /// One that is slow as a hard disk is. Only its image may be used.
+    pub fn hard_disk(source: &Path, mount_point: &Path) -> Result<Self> {
+        // Niceness belongs to a thread, and to those that it starts.
+        let mount = || {
+            setpriority_process(None, HARD_DISK_NICENESS)?;
+            Self::with_arm(source, mount_point, Some(Arm::start()))
+        };
+        thread::scope(|scope| scope.spawn(mount).join()).expect("mounting panicked")
+    }
+
+    fn with_arm(source: &Path, mount_point: &Path, arm: Option<Arm>) -> Result<Self> {
+        let speed = Arc::new(Speed {
+            arm,
+            ..Speed::default()
+        });
         let mirror = Mirror {
             speed: speed.clone(),
             paths: Mutex::new(vec![source.to_owned()]),
@@ -58,6 +84,10 @@ impl SlowMount {
             speed,
             _session: session.context("cannot mount FUSE")?,
         })
+    }
+
+    pub fn arm(&self) -> Option<&Arm> {
+        self.speed.arm.as_ref()
     }
 
     pub fn slow_down(&self) {
@@ -124,6 +154,16 @@ struct Mirror {
 }
 
 impl Mirror {
+    /// Replies at once, unless a hard disk's arm has to get there first.
+    fn complete(&self, offset: u64, bytes: usize, reply: impl FnOnce() + Send + 'static) {
+        match &self.speed.arm {
+            Some(arm) if self.speed.is_slow.load(Relaxed) => {
+                arm.submit(offset, bytes as u64, reply)
+            }
+            _ => reply(),
+        }
+    }
+
     fn path(&self, inode: INodeNo) -> PathBuf {
         self.paths.lock().unwrap()[inode.0 as usize - 1].clone()
     }
@@ -165,6 +205,19 @@ impl Mirror {
 }
 
 impl Filesystem for Mirror {
+    fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
+        if self.speed.arm.is_some() {
+            let is_queued = config.add_capabilities(InitFlags::FUSE_ASYNC_DIO).is_ok()
+                && config.set_max_background(HARD_DISK_REQUESTS).is_ok();
+            if !is_queued {
+                return Err(io::Error::other("FUSE cannot queue direct reads"));
+            }
+            // Where the kernel can, this frees a killed xtask that waits for its own disk.
+            let _ = config.set_request_timeout(Duration::from_secs(120));
+        }
+        Ok(())
+    }
+
     fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         match self.attributes(self.inode(self.path(parent).join(name))) {
             Ok(attributes) => reply.entry(&VALID_FOR, &attributes, Generation(0)),
@@ -201,13 +254,13 @@ impl Filesystem for Mirror {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        if self.speed.is_slow.load(Relaxed) {
+        if self.speed.arm.is_none() && self.speed.is_slow.load(Relaxed) {
             self.speed.slow_reads.fetch_add(1, Relaxed);
             thread::sleep(READ_TIME);
         }
         let mut data = vec![0; size as usize];
         match File::open(self.path(inode)).and_then(|file| file.read_at(&mut data, offset)) {
-            Ok(count) => reply.data(&data[..count]),
+            Ok(count) => self.complete(offset, count, move || reply.data(&data[..count])),
             Err(error) => reply.error(Errno::from(error)),
         }
     }
@@ -224,14 +277,15 @@ impl Filesystem for Mirror {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        if let speed @ 1.. = self.speed.write_speed.load(Relaxed) {
+        if let (None, speed @ 1..) = (&self.speed.arm, self.speed.write_speed.load(Relaxed)) {
             let mut written = self.speed.slowly_written.lock().unwrap();
             thread::sleep(Duration::from_secs(data.len() as u64) / speed);
             *written += data.len() as u64;
         }
+        let bytes = data.len();
         let file = File::options().write(true).open(self.path(inode));
         match file.and_then(|file| file.write_all_at(data, offset)) {
-            Ok(()) => reply.written(data.len() as u32),
+            Ok(()) => self.complete(offset, bytes, move || reply.written(bytes as u32)),
             Err(error) => reply.error(Errno::from(error)),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use xtask::process::Process;
 
 /// User and system time of all its threads so far.
@@ -35,12 +35,26 @@ impl MachineCpu {
     }
 }
 
+/// The time so far in which any core worked, for whomever. It is sampled at ticks, which suits a
+/// load that keeps the cores busy.
+pub fn busy_time() -> Result<Duration> {
+    let stat = fs::read_to_string("/proc/stat")?;
+    let fields = Vec::from_iter(stat.split_whitespace().skip(1).take(7));
+    let [user, nice, system, _idle, _iowait, irq, softirq] = fields[..] else {
+        bail!("/proc/stat is too short");
+    };
+    sum_of_ticks([user, nice, system, irq, softirq].into_iter())
+}
+
 /// Like [`cpu`], by its id.
 pub fn cpu_of(process: u32) -> Result<Duration> {
     let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
     // The name, which is field 2, can hold spaces. The times are fields 14 and 15.
     let (_, fields) = stat.rsplit_once(") ").context("no name in stat")?;
-    let times = fields.split(' ').skip(11).take(2);
+    sum_of_ticks(fields.split(' ').skip(11).take(2))
+}
+
+fn sum_of_ticks<'a>(times: impl Iterator<Item = &'a str>) -> Result<Duration> {
     let ticks: Result<u64, _> = times.map(str::parse::<u64>).sum();
     Ok(Duration::from_secs(ticks?) / rustix::param::clock_ticks_per_second() as u32)
 }

@@ -19,7 +19,7 @@ use crate::bench::{Bench, Contender, usage};
 
 pub const APP_ID: &str = "bench";
 /// Less than any round writes, and more than the files that outlive a round.
-const LEFT_OVER_BYTES: u64 = 8 << 20;
+pub const LEFT_OVER_BYTES: u64 = 8 << 20;
 
 /// Killed, and its files deleted, when dropped.
 pub struct Cluster<'a> {

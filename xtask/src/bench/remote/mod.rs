@@ -7,6 +7,7 @@ pub mod fairness;
 pub mod flink;
 mod floor;
 mod group;
+pub mod hard_disk;
 pub mod masters;
 pub mod push;
 pub mod queries;
