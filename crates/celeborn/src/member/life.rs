@@ -1,5 +1,6 @@
 //! A worker's state, from serving to leaving.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use croupier_base::host::epoch_millis;
@@ -78,7 +79,6 @@ impl Shared {
             let state = changes.borrow_and_update().state;
             // A superseded worker commits nothing more, and its files are its successor's.
             let is_empty = || self.data.is_superseded() || self.holds_nothing();
-            let is_closed = || self.data.is_superseded() || self.data.open_slots() == 0;
             tokio::select! {
                 _ = changes.changed() => {}
                 () = until(is_empty), if state == State::InDecommissionThenIdle => {
@@ -86,11 +86,23 @@ impl Shared {
                 }
                 () = within(self.config.decommission_timeout, "shuffles", is_empty),
                     if state == State::InDecommission => return,
-                () = within(self.config.graceful_timeout, "open files", is_closed),
-                    if state == State::InGraceful => return,
+                () = self.wait_for_open_files(), if state == State::InGraceful => return,
                 () = async {}, if state == State::InExit => return,
             }
         }
+    }
+
+    /// Flink's tasks get three quarters of the time to end in their files, and the rest to move on.
+    async fn wait_for_open_files(&self) {
+        let limit = self.config.graceful_timeout;
+        let is_closed = || self.data.is_superseded() || self.data.open_slots() == 0;
+        let mut wait = pin!(within(limit, "open files", is_closed));
+        tokio::select! {
+            biased;
+            () = tokio::time::sleep(limit / 4 * 3) => self.data.set_about_to_stop(),
+            () = &mut wait => return,
+        }
+        wait.await;
     }
 }
 

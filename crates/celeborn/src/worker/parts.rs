@@ -11,11 +11,17 @@ pub(super) struct Parts {
     pub volumes: Volumes,
     pub shuffles: Shuffles,
     pub draining: AtomicBool,
+    pub about_to_stop: AtomicBool,
 }
 
 impl Parts {
     /// Whether new data is turned away.
     pub fn is_draining(&self) -> bool {
         self.draining.load(SeqCst)
+    }
+
+    /// Whether files that stay open will soon be lost.
+    pub fn is_about_to_stop(&self) -> bool {
+        self.about_to_stop.load(SeqCst)
     }
 }

@@ -130,6 +130,7 @@ impl DataPlane {
             context: context.clone(),
             volumes,
             draining: false.into(),
+            about_to_stop: false.into(),
         });
         context
             .background
@@ -313,9 +314,15 @@ impl DataPlane {
         }
     }
 
-    /// While it drains, a worker refuses reservations and answers pushes with a hard split.
+    /// While it drains, a worker refuses reservations and answers pushes with a hard split. Tasks
+    /// may still finish their map partitions.
     pub fn set_draining(&self, is_draining: bool) {
         self.0.parts.draining.store(is_draining, SeqCst);
+    }
+
+    /// The worker will not wait much longer for its open files, so map partitions are split too.
+    pub fn set_about_to_stop(&self) {
+        self.0.parts.about_to_stop.store(true, SeqCst);
     }
 
     /// Takes the dynamic settings, in place of the earlier ones.

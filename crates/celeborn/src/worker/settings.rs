@@ -79,7 +79,7 @@ const SPLIT_MIN: Setting<u64> = Setting::size(
 const SPLIT_MAX: Setting<u64> = Setting::size(
     "celeborn.worker.shuffle.partitionSplit.max",
     "2g",
-    "At this size a soft split becomes a hard one.",
+    "At this size a soft split becomes a hard one. Flink's files get neither.",
 );
 const FSYNC: Setting<bool> = Setting::flag(
     "celeborn.worker.commitFiles.fsync",
@@ -237,7 +237,8 @@ impl Config {
         // A quarter for files, an eighth for each port, and the rest for replicas and the process.
         let descriptors = croupier_sys::descriptor_limit();
         Ok(Self {
-            file_descriptors: descriptors / 4,
+            // Open files take memory too, and the limit may be huge.
+            file_descriptors: (descriptors / 4).min(16_384),
             connections_per_port: (descriptors / 8)
                 .clamp(1, working_memory / MEMORY_PER_CONNECTION),
             dirs: storage_dirs(settings, default_dir)?,

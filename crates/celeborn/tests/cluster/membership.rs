@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use croupier_celeborn::client::Shuffle;
+use croupier_celeborn::client::{Connection, Shuffle};
 use croupier_celeborn::master::Standing;
 use croupier_celeborn::protocol::control::Content;
 use croupier_celeborn::protocol::pb::{self, WorkerEvent};
@@ -161,6 +161,35 @@ async fn a_graceful_stop_waits_for_the_commit_and_keeps_the_data() {
         read(&shuffle, &shuffle.locations[0]).await.unwrap(),
         batch()
     );
+}
+
+#[tokio::test]
+async fn a_graceful_stop_splits_map_partitions_only_when_its_time_runs_out() {
+    const TIMEOUT: &str = "celeborn.worker.graceful.shutdown.checkSlotsFinished.timeout";
+    for (timeout, runs_out) in [("1h", false), ("40ms", true)] {
+        let (host, machine) = (Machine::new(), Machine::new());
+        let master = host.master(&settings(&[]));
+        let settings = settings(&[(TIMEOUT, timeout)]);
+        let mut worker = machine.worker(&settings, &[host.port()]).await;
+        master.sees(worker.id(), Standing::Available).await;
+        let (connection, key) = (host.connect().await, "app-0".parse().unwrap());
+        let shuffle = Shuffle::place(&connection, key, 1, false).await.unwrap();
+        shuffle.reserve_map_partitions().await.unwrap();
+
+        worker.order(WorkerEvent::Graceful).await.unwrap();
+        if runs_out {
+            soon(&mut worker.task).await.unwrap();
+        }
+        let handshake = pb::PushDataHandShake {
+            shuffle_key: shuffle.key.to_string(),
+            partition_unique_id: shuffle.locations[0].unique_id(),
+            num_partitions: 1,
+            ..Default::default()
+        };
+        let task = Connection::open(HOST, worker.id().push_port).await.unwrap();
+        let reply = task.rpc(&handshake.to_bare().encode()).await.unwrap();
+        assert_eq!(reply[..] == [Status::HardSplit as u8], runs_out);
+    }
 }
 
 #[tokio::test]

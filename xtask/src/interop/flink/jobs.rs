@@ -78,8 +78,16 @@ impl<'a> Run<'a> {
 }
 
 pub fn plain(context: &Context, client: &Client) -> Result<()> {
-    let mut run = Run::start(context, client, &Settings::new())?;
-    for job @ (kind, _) in JOBS {
+    unsplit(Run::start(context, client, &Settings::new())?, &JOBS)
+}
+
+/// Stands for outputs of gigabytes under default settings.
+pub fn large_outputs(context: &Context, client: &Client) -> Result<()> {
+    unsplit(Run::start(context, client, &low_threshold())?, &JOBS[..1])
+}
+
+fn unsplit(mut run: Run, jobs: &[(&'static str, u64)]) -> Result<()> {
+    for &job @ (kind, _) in jobs {
         let Reads { streams, channels } = run.job(job, |_| Ok(())).context(kind)?;
         ensure!(
             streams == channels,
@@ -89,14 +97,18 @@ pub fn plain(context: &Context, client: &Client) -> Result<()> {
     run.finish()
 }
 
-pub fn splits(context: &Context, client: &Client) -> Result<()> {
-    // A file is split only between regions, and a blocking region is as large as this memory.
-    let mut settings = Settings::new()
+/// A file is split only between regions, and a blocking region is as large as this memory.
+fn low_threshold() -> Settings {
+    Settings::new()
         .with("celeborn.client.shuffle.partitionSplit.threshold", "1m")
-        .with("celeborn.client.flink.resultPartition.memory", "2m");
+        .with("celeborn.client.flink.resultPartition.memory", "2m")
+}
+
+pub fn splits(context: &Context, client: &Client) -> Result<()> {
+    let mut settings = low_threshold().with("celeborn.client.shuffle.partitionSplit.mode", "HARD");
     if matches!(client.mode, Mode::Hybrid) {
         // The reader waits for a next file on the network thread of the last one, so it hangs if
-        // they share that. These give each file a connection and a thread of its own.
+        // they share that, as it does with stock workers. These give each file a thread of its own.
         settings = settings
             .with("celeborn.data.io.numConnectionsPerPeer", 100_000)
             .with("celeborn.data.io.clientThreads", 1024);

@@ -22,6 +22,7 @@ pub fn run(context: &Context) -> Result<()> {
     let mut cluster = Cluster::start(context, &Settings::new())?;
     let settings = endpoints(&cluster)?
         .with("celeborn.client.shuffle.mapPartition.split.enabled", true)
+        .with("celeborn.client.shuffle.partitionSplit.mode", "HARD")
         .with("celeborn.client.shuffle.partitionSplit.threshold", "256k")
         // Otherwise a release is sent up to five seconds later.
         .with(

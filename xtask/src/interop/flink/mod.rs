@@ -32,10 +32,12 @@ pub fn cases(stock: Option<&Stock>) -> Vec<Case> {
             ));
         };
         add("jobs", "0.7", jobs::plain);
+        add("large-outputs", "0.7", jobs::large_outputs);
         // Client 0.7.0 fails on its own LifecycleManager's answer to a split.
         add("splits", "0.6", jobs::splits);
         add("restart", "0.7", jobs::restart);
-        // Flink 1.20 cannot deploy a hybrid shuffle's consumers after it has rerun a producer.
+        // Flink 1.20 cannot deploy a hybrid shuffle's consumers after it has rerun a producer,
+        // whichever workers it has.
         if matches!(mode, Mode::Blocking) {
             add("data-lost", "0.7", jobs::data_lost);
         }

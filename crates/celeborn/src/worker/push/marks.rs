@@ -54,7 +54,7 @@ fn apply(parts: &Parts, caller: &Caller, marked: &Marked) -> Result<Appended, st
     let name = FileName::from_unique_id(&marked.unique_id, marked.mode != Mode::Primary as i32);
     let writer = name.and_then(|name| shuffle.files.read().get(name)?.writer().cloned());
     let writer = writer.ok_or("the shuffle has no open slot of that id on this worker")?;
-    Ok(writer.mark(marked.mark, parts.is_draining()))
+    Ok(writer.mark(marked.mark, parts.is_about_to_stop()))
 }
 
 fn decode(body: &[u8]) -> Result<Marked, RequestError> {

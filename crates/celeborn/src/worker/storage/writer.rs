@@ -159,17 +159,27 @@ impl Writer {
     }
 
     /// Takes what the task of a map partition says between its batches.
-    pub fn mark(&self, mark: Mark, is_draining: bool) -> Appended {
-        let Kind::Map { splits, .. } = self.rules.kind else {
+    ///
+    /// A split is the last resort. It fails the task with client 0.7.0, which a worker cannot tell
+    /// from others, and it can deadlock hybrid shuffle's reader.
+    pub fn mark(&self, mark: Mark, is_about_to_stop: bool) -> Appended {
+        let Kind::Map {
+            splits,
+            has_segments,
+        } = self.rules.kind
+        else {
             return Appended::Failed(
                 "the shuffle has reduce partitions, and those have no regions".into(),
             );
         };
         let state = &mut *self.state.lock();
         let may_move = matches!(mark, Mark::Handshake { .. } | Mark::RegionStart { .. });
+        // Files share their segments, so size matters only to a client that asks for hard splits.
+        let is_too_large = !self.rules.splits_softly && state.len > self.rules.split_threshold;
+        // A task that is cut off runs again, but nothing mends an output whose readers hang.
+        let is_cut_off = is_about_to_stop && !has_segments;
         // Half of the batches that an index can have are left for the last region.
-        let is_due =
-            is_draining || self.must_leave(state, 2) || state.len > self.rules.split_threshold;
+        let is_due = is_too_large || is_cut_off || self.must_leave(state, 2);
         match self.judge(state) {
             Appended::Failed(cause) => Appended::Failed(cause),
             _ if may_move && (state.is_closed || (splits && is_due)) => Appended::HardSplit,

@@ -4,6 +4,7 @@ use futures_util::future::{join, join_all};
 use super::*;
 
 const SPLIT: [u8; 1] = [Status::HardSplit as u8];
+const HARD: i32 = 1;
 
 #[tokio::test]
 async fn what_is_out_of_order_fails_with_its_cause_and_is_never_committed() {
@@ -118,6 +119,7 @@ async fn a_file_is_split_only_between_regions_and_only_if_its_client_can_follow(
     for (number, splits) in [(0, true), (1, false)] {
         let reservation = pb::ReserveSlots {
             split_threshold: 1000,
+            split_mode: HARD,
             partition_split_enabled: splits,
             ..Task::reservation(worker.location(number), false)
         };
@@ -144,6 +146,43 @@ async fn a_file_is_split_only_between_regions_and_only_if_its_client_can_follow(
 }
 
 #[tokio::test]
+async fn with_default_settings_a_task_keeps_its_file_however_large_and_through_a_drain() {
+    let worker = Worker::start(&[("celeborn.worker.shuffle.partitionSplit.max", "2k")]);
+    for (number, is_hybrid) in [(0, false), (1, true)] {
+        let reservation = pb::ReserveSlots {
+            split_threshold: 1000,
+            ..Task::reservation(worker.location(number), is_hybrid)
+        };
+        worker.reserve_with(reservation).await;
+    }
+    worker.plane.set_draining(true);
+    for (number, is_hybrid) in [(0, false), (1, true)] {
+        let task = Task::connect(&worker, number).await;
+        done(task.handshake(1).await);
+        if is_hybrid {
+            done(task.segment(0, 0).await);
+        }
+        for region in 0..3 {
+            done(task.start(region, false).await);
+            done(task.push(&buffer(0, region, 1500)).await);
+            done(task.finish().await);
+        }
+        let reply = worker.commit(&[&task.id]).await;
+        assert_eq!(reply.committed_primary_ids, [task.id]);
+    }
+}
+
+#[tokio::test]
+async fn a_worker_that_is_about_to_stop_splits_all_but_hybrid_shuffle() {
+    let worker = Worker::start(&[]);
+    worker.plane.set_about_to_stop();
+    for (number, is_hybrid) in [(0, false), (1, true)] {
+        let task = Task::reserve(&worker, number, is_hybrid).await;
+        assert_eq!(task.handshake(1).await.unwrap()[..] == SPLIT, !is_hybrid);
+    }
+}
+
+#[tokio::test]
 async fn a_push_is_stored_or_fails_whatever_would_split_a_reduce_partition() {
     let worker = Worker::start(&[
         ("celeborn.worker.storage.dirs", "DIR:capacity=2m"),
@@ -159,6 +198,7 @@ async fn a_push_is_stored_or_fails_whatever_would_split_a_reduce_partition() {
         done(task.push(batch).await);
     }
     done(task.finish().await);
+    // For the full disk.
     assert_eq!(task.start(1, false).await.unwrap()[..], SPLIT);
     assert_eq!(worker.commit(&["0-0"]).await.committed_primary_ids, ["0-0"]);
     for late in [&batches[0], &batches[3]] {
