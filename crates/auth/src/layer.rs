@@ -5,6 +5,11 @@ pub trait RecordLayer: Send {
     /// Appends the protected form of `plain`, which may have any length, to `wire`.
     fn seal(&mut self, plain: &[u8], wire: &mut Vec<u8>) -> Result<(), AuthError>;
 
+    /// Protects `bytes` where they are, if the layer adds nothing to them. Says whether it did.
+    fn seal_in_place(&mut self, _bytes: &mut [u8]) -> Result<bool, AuthError> {
+        Ok(false)
+    }
+
     /// Appends what can be verified of `wire` to `plain`, and returns the wire bytes consumed.
     ///
     /// The rest is an incomplete record of bounded size, to be offered again with what follows.

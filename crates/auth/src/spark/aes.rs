@@ -2,10 +2,10 @@
 
 use aws_lc_rs::aead::LessSafeKey;
 use aws_lc_rs::agreement::{PrivateKey, UnparsedPublicKey, X25519, agree};
-use aws_lc_rs::hkdf::{HKDF_SHA256, KeyType, Salt};
 
 use super::ctr::CtrLayer;
 use super::gcm::GcmLayer;
+use super::kdf::hkdf;
 use super::message::{AES_TAG, Message};
 use super::{AesCipher, AesSuite, EngineVersion};
 use crate::sealed::{gcm_key, seal_with, unseal_with};
@@ -106,24 +106,4 @@ impl Session {
     fn derive(&self, label: &str) -> Result<Secret, AuthError> {
         hkdf(&self.shared, &self.transcript, label.as_bytes(), 16)
     }
-}
-
-pub(super) fn hkdf(
-    material: &Secret,
-    salt: &[u8],
-    info: &[u8],
-    length: usize,
-) -> Result<Secret, AuthError> {
-    struct Length(usize);
-    impl KeyType for Length {
-        fn len(&self) -> usize {
-            self.0
-        }
-    }
-    let mut output = vec![0; length];
-    Salt::new(HKDF_SHA256, salt)
-        .extract(material.expose())
-        .expand(&[info], Length(length))?
-        .fill(&mut output)?;
-    Ok(output.into())
 }

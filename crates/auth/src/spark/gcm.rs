@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use aws_lc_rs::aead::{Aad, LessSafeKey, Nonce};
 
-use super::aes::hkdf;
+use super::kdf::hkdf;
 use crate::sealed::gcm_key;
 use crate::{AuthError, RecordLayer, Secret, random};
 

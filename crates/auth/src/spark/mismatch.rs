@@ -35,6 +35,10 @@ impl RecordLayer for CheckedLayer {
         self.layer.seal(plain, wire)
     }
 
+    fn seal_in_place(&mut self, bytes: &mut [u8]) -> Result<bool, AuthError> {
+        self.layer.seal_in_place(bytes)
+    }
+
     fn open(&mut self, wire: &[u8], plain: &mut Vec<u8>) -> Result<usize, AuthError> {
         if let Some(session) = &self.session {
             let Some(start) = wire.first_chunk() else {

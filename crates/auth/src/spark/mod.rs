@@ -7,6 +7,7 @@ mod aes;
 mod client;
 mod ctr;
 mod gcm;
+mod kdf;
 mod message;
 mod mismatch;
 mod sasl;

@@ -3,16 +3,13 @@
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use rustls::client::Resumption;
+use rustls::client::{Resumption, UnbufferedClientConnection};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::ServerName;
-use rustls::server::NoServerSessionStorage;
+use rustls::server::{NoServerSessionStorage, UnbufferedServerConnection};
 use rustls::sign::SingleCertAndKey;
 use rustls::version::{TLS12, TLS13};
-use rustls::{
-    ClientConfig, ClientConnection, ServerConfig, ServerConnection, SupportedCipherSuite,
-    SupportedProtocolVersion,
-};
+use rustls::{ClientConfig, ServerConfig, SupportedCipherSuite, SupportedProtocolVersion};
 
 use super::layer::TlsLayer;
 use super::verifier::Verifier;
@@ -49,14 +46,14 @@ impl Policy {
     }
 }
 
-fn java_name(suite: &SupportedCipherSuite) -> String {
+pub(super) fn java_name(suite: &SupportedCipherSuite) -> String {
     let name = suite.suite().as_str().unwrap_or_default();
     name.replace("TLS13_", "TLS_")
 }
 
 /// Makes the server's end of connections. It asks for no client certificate.
 #[derive(Clone)]
-pub struct Acceptor(Arc<ServerConfig>);
+pub struct Acceptor(pub(super) Arc<ServerConfig>);
 
 impl Acceptor {
     /// Presents `identity`.
@@ -70,19 +67,23 @@ impl Acceptor {
         // Connections last long, so resuming them is not worth a shared table.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
+        config.enable_secret_extraction = true;
         Ok(Self(Arc::new(config)))
     }
 
     /// The layer for a connection that was just accepted.
     pub fn accept(&self) -> Result<Box<dyn RecordLayer>, AuthError> {
-        let connection = ServerConnection::new(self.0.clone())?;
-        Ok(Box::new(TlsLayer::new(connection.into())))
+        Ok(Box::new(self.layer()?))
+    }
+
+    pub(super) fn layer(&self) -> Result<TlsLayer<UnbufferedServerConnection>, AuthError> {
+        TlsLayer::new(UnbufferedServerConnection::new(self.0.clone())?)
     }
 }
 
 /// Makes the client's end of connections. Like Spark's client, it checks no host name.
 #[derive(Clone, Debug)]
-pub struct Connector(Arc<ClientConfig>);
+pub struct Connector(pub(super) Arc<ClientConfig>);
 
 impl Connector {
     /// Accepts a certificate that is in `trusted` or chains to one; with `None`, any at all.
@@ -97,14 +98,18 @@ impl Connector {
             }))
             .with_no_client_auth();
         config.resumption = Resumption::disabled();
+        config.enable_secret_extraction = true;
         Ok(Self(Arc::new(config)))
     }
 
     /// The layer for a new connection. Its first output is waiting to be taken.
     pub fn connect(&self) -> Result<Box<dyn RecordLayer>, AuthError> {
+        Ok(Box::new(self.layer()?))
+    }
+
+    pub(super) fn layer(&self) -> Result<TlsLayer<UnbufferedClientConnection>, AuthError> {
         // rustls wants a name, and does not send one that is an address.
         let unnamed = ServerName::from(Ipv4Addr::UNSPECIFIED);
-        let connection = ClientConnection::new(self.0.clone(), unnamed)?;
-        Ok(Box::new(TlsLayer::new(connection.into())))
+        TlsLayer::new(UnbufferedClientConnection::new(self.0.clone(), unnamed)?)
     }
 }

@@ -1,76 +1,67 @@
-use std::io::{BufRead, Write};
+//! One TLS connection, from its handshake to its failure.
 
-use rustls::Connection;
+use std::mem;
 
+use super::handshake::{Handshake, Side};
+use super::record::first_record;
+use super::traffic::Traffic;
 use crate::{AuthError, RecordLayer};
 
-/// One record at a time, so that rustls's buffer for it is reused while still in the cache.
-const RECORD_PLAIN_BYTES: usize = 16 * 1024;
-const HEADER_BYTES: usize = 5;
-/// The longest body that any version allows.
-const MAX_BODY_BYTES: usize = RECORD_PLAIN_BYTES + 2048;
-/// rustls would buffer 64 KiB for a stranger. A client without a certificate sends 2 KiB at most.
-const CLIENT_HANDSHAKE_BYTES: usize = 16 * 1024;
+const FAILED: AuthError = AuthError::BadRecord("the TLS connection has failed");
 
-pub(super) struct TlsLayer {
-    connection: Connection,
-    handshake_bytes: usize,
+pub(super) struct TlsLayer<S: Side> {
+    pub(super) phase: Phase<S>,
+    /// Records that go before any that are sealed later.
+    output: Vec<u8>,
 }
 
-impl TlsLayer {
-    pub(super) fn new(mut connection: Connection) -> Self {
-        // The caller bounds what it seals, and output is taken at once.
-        connection.set_buffer_limit(None);
-        Self {
-            connection,
-            handshake_bytes: 0,
-        }
+pub(super) enum Phase<S: Side> {
+    Handshake(Box<Handshake<S>>),
+    Traffic(Box<Traffic<S::Data>>),
+    /// The keys are gone, so nothing more is sent or accepted.
+    Failed,
+}
+
+impl<S: Side> TlsLayer<S> {
+    pub(super) fn new(side: S) -> Result<Self, AuthError> {
+        let (mut handshake, mut output) = (Box::new(Handshake::new(side)), Vec::new());
+        handshake.step(&[], &mut output)?;
+        let phase = Phase::Handshake(handshake);
+        Ok(Self { phase, output })
     }
 
-    fn open_record(&mut self, mut record: &[u8], plain: &mut Vec<u8>) -> Result<(), AuthError> {
-        if matches!(&self.connection, Connection::Server(server) if server.is_handshaking()) {
-            self.handshake_bytes += record.len();
-            if self.handshake_bytes > CLIENT_HANDSHAKE_BYTES {
-                return Err(AuthError::Malformed("the TLS handshake is too long"));
+    fn open_record(&mut self, record: &[u8], plain: &mut Vec<u8>) -> Result<(), AuthError> {
+        let output = &mut self.output;
+        self.phase = match mem::replace(&mut self.phase, Phase::Failed) {
+            Phase::Handshake(mut handshake) => match handshake.step(record, output)? {
+                true => Phase::Traffic(Box::new(handshake.finish(output)?)),
+                false => Phase::Handshake(handshake),
+            },
+            Phase::Traffic(mut traffic) => {
+                (traffic.open(record, plain))
+                    .inspect_err(|error| traffic.explain(error, output))?;
+                Phase::Traffic(traffic)
             }
-        }
-        while !record.is_empty() {
-            let read = (self.connection.read_tls(&mut record))
-                .map_err(|_| AuthError::BadRecord("a TLS message is too long"))?;
-            // Nothing is read after the peer's `close_notify`, and what follows it means nothing.
-            if read == 0 {
-                break;
-            }
-            self.connection.process_new_packets()?;
-            let mut reader = self.connection.reader();
-            while let Ok(text @ [_, ..]) = reader.fill_buf() {
-                plain.extend_from_slice(text);
-                let length = text.len();
-                reader.consume(length);
-            }
-        }
+            Phase::Failed => return Err(FAILED),
+        };
         Ok(())
     }
 }
 
-/// The record that `wire` starts with, once it is whole. A header that is not one of TLS comes
-/// alone and at once, for rustls to refuse.
-fn first_record(wire: &[u8]) -> Option<&[u8]> {
-    let header @ &[kind, major_version, _, high, low] = wire.first_chunk::<HEADER_BYTES>()?;
-    match (kind, major_version, u16::from_be_bytes([high, low]).into()) {
-        (20..=24, 3, body @ ..=MAX_BODY_BYTES) => wire.get(..HEADER_BYTES + body),
-        _ => Some(header),
-    }
-}
-
-impl RecordLayer for TlsLayer {
+impl<S: Side> RecordLayer for TlsLayer<S> {
     fn seal(&mut self, plain: &[u8], wire: &mut Vec<u8>) -> Result<(), AuthError> {
-        wire.reserve(plain.len() + plain.len().div_ceil(RECORD_PLAIN_BYTES) * 32);
-        for record in plain.chunks(RECORD_PLAIN_BYTES) {
-            let written = self.connection.writer().write_all(record);
-            written.map_err(|_| AuthError::Crypto)?;
-            self.take_output(wire);
-        }
+        self.take_output(wire);
+        self.phase = match mem::replace(&mut self.phase, Phase::Failed) {
+            Phase::Handshake(mut handshake) => {
+                handshake.early.extend_from_slice(plain);
+                Phase::Handshake(handshake)
+            }
+            Phase::Traffic(mut traffic) => {
+                traffic.seal(plain, wire)?;
+                Phase::Traffic(traffic)
+            }
+            Phase::Failed => return Err(FAILED),
+        };
         Ok(())
     }
 
@@ -85,6 +76,6 @@ impl RecordLayer for TlsLayer {
     }
 
     fn take_output(&mut self, wire: &mut Vec<u8>) {
-        while self.connection.write_tls(wire).is_ok_and(|bytes| bytes > 0) {}
+        wire.extend(mem::take(&mut self.output));
     }
 }

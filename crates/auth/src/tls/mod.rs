@@ -1,10 +1,15 @@
 //! TLS as a [`RecordLayer`](crate::RecordLayer), with keys from the stores that Java uses.
 
 mod config;
+mod handshake;
 mod java_store;
 mod keys;
 mod layer;
 mod pem_key;
+mod record;
+#[cfg(test)]
+mod tests;
+mod traffic;
 mod verifier;
 
 pub use config::{Acceptor, Connector, Policy};
