@@ -4,6 +4,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -26,8 +27,8 @@ use crate::{DiskHealth, Io, Options, Tenant};
 
 const HARD_DISK_THREADS: usize = 4;
 const FLASH_THREADS: usize = 16;
-/// What one job may open whatever the count says: a data file, an index, and a path's parent.
-const DESCRIPTORS_PER_THREAD: usize = 3;
+/// What one job may open whatever the count says: a data file, an index, and two directories.
+const DESCRIPTORS_PER_THREAD: usize = 4;
 
 /// A handle on a disk. Clones are equal.
 #[derive(Clone)]
@@ -46,6 +47,8 @@ pub(crate) struct Shared {
     pub(crate) seeks: Seeks,
     pub(crate) elevator: Elevator,
     pub(crate) denials: Denials,
+    /// Some belong to other users, whose access times this process may not keep.
+    pub(crate) has_foreign_files: AtomicBool,
     pub(crate) files: OpenFiles,
     pub(crate) loader: Arc<PageLoader>,
     pub(crate) pipes: Arc<Pipes>,
@@ -155,6 +158,7 @@ impl Disk {
             seeks: Seeks::new(device.is_rotational),
             elevator: Elevator::new(max_threads),
             denials: Denials::default(),
+            has_foreign_files: false.into(),
             files: OpenFiles::new(kept_open),
             options,
             loader,

@@ -16,8 +16,6 @@ use crate::system::{Ticker, find_mounts};
 use crate::{Dir, Disk, DiskHealth, Io, Options, Tenant};
 
 const TICK: Duration = Duration::from_millis(250);
-/// Bounds the memory of open files, where the limit on descriptors is huge.
-const MAX_DESCRIPTORS: usize = 16_384;
 
 /// One disk at one moment.
 #[derive(Clone, Debug)]
@@ -75,7 +73,7 @@ impl Disks {
             .filter(|(root, first)| root == *first)
             .count();
         let pipes = Pipes::new(options.descriptors);
-        options.descriptors = options.descriptors.min(MAX_DESCRIPTORS) / count.max(1);
+        options.descriptors /= count.max(1);
 
         let loader = Arc::new(PageLoader::new()?);
         let new_disk = |number, name, device: Option<u64>| {

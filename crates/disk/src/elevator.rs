@@ -1,11 +1,12 @@
 //! Brings ranges of files into the page cache in the order of their positions, for a disk that seeks.
 //!
-//! It holds no bytes and reports no errors. Whoever waited reads the range afterwards as usual, so
-//! nothing here can change what is served.
+//! It holds no bytes and no descriptors, and reports no errors. Whoever waited reads the range
+//! afterwards as usual, so nothing here can change what is served.
 
+use std::collections::VecDeque;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use croupier_base::host::{HashMap, HashSet};
@@ -15,20 +16,23 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::sweep::{Read, Sweeps};
-use crate::{Disk, Io, OpenFile, Pinned, Tenant};
+use crate::{Disk, Io, OpenFile, Tenant};
 
-/// A range counts as loaded until twice this time has passed without a use, or this many others
-/// have come twice over.
-const REMEMBERED_FOR: Duration = Duration::from_secs(60);
-const REMEMBERED: usize = 7000;
+/// Loaded ranges are remembered in two generations, each of which ends after this time or number.
+const GENERATION: Duration = Duration::from_secs(60);
+const GENERATION_RANGES: usize = 7000;
+/// Beyond this, only a tenant with a short queue gets more in.
+const MOST_QUEUED: usize = 2048;
 
 /// What has become of a range that was [asked for](OpenFile::prefetch).
 pub enum Prefetch {
-    /// It was loaded lately. The kernel may have evicted it since.
+    /// It was in the page cache lately. The kernel may have evicted it since.
     Loaded,
-    /// It is queued, or being read.
+    /// This call has queued it.
     Queued(Arrival),
-    /// The tenant's queue is full, or descriptors are short.
+    /// An earlier call has.
+    Awaited(Arrival),
+    /// The queue is too long.
     Refused,
 }
 
@@ -48,13 +52,14 @@ type RangeKey = u64;
 
 struct Request {
     key: RangeKey,
-    file: Pinned,
+    path: PathBuf,
     _ends_arrival: watch::Sender<()>,
 }
 
 pub(crate) struct Elevator {
-    /// For each tenant. The disk's other threads stay free for what is cached.
+    /// One thread stays free for what is cached, and one tenant cannot take all the others.
     most_jobs: usize,
+    most_jobs_each: usize,
     state: Mutex<State>,
     pub(crate) reads: Counter,
     pub(crate) bytes: Counter,
@@ -62,13 +67,19 @@ pub(crate) struct Elevator {
 
 #[derive(Default)]
 struct State {
-    /// With the number of jobs that empty each. It lasts as long as they do.
-    queues: HashMap<Tenant, (Sweeps<Request>, usize)>,
+    /// Those with reads or jobs, the next to have a turn first.
+    queues: VecDeque<Queue>,
     queued: HashMap<RangeKey, Arrival>,
     /// The newer generation, and the older.
     loaded: [HashSet<RangeKey>; 2],
     generation_began: Option<Instant>,
     is_closed: bool,
+}
+
+struct Queue {
+    tenant: Tenant,
+    sweeps: Sweeps<Request>,
+    jobs: usize,
 }
 
 impl State {
@@ -79,11 +90,30 @@ impl State {
             self.note_loaded(key);
             return Some(Prefetch::Loaded);
         }
-        self.queued.get(&key).cloned().map(Prefetch::Queued)
+        self.queued.get(&key).cloned().map(Prefetch::Awaited)
+    }
+
+    fn refuses(&self, tenant: Tenant, is_urgent: bool) -> bool {
+        let is_long = |queue: &Queue| queue.tenant == tenant && queue.sweeps.is_long();
+        let has_room = is_urgent && self.queued.len() < MOST_QUEUED;
+        self.is_closed || !has_room && self.queues.iter().any(is_long)
+    }
+
+    fn queue_of(&mut self, tenant: Tenant) -> &mut Queue {
+        let at = self.queues.iter().position(|queue| queue.tenant == tenant);
+        if at.is_none() {
+            self.queues.push_back(Queue {
+                tenant,
+                sweeps: Sweeps::default(),
+                jobs: 0,
+            });
+        }
+        let at = at.unwrap_or(self.queues.len() - 1);
+        &mut self.queues[at]
     }
 
     fn note_loaded(&mut self, key: RangeKey) {
-        if self.loaded[0].len() >= REMEMBERED {
+        if self.loaded[0].len() >= GENERATION_RANGES {
             self.begin_generation();
         }
         self.generation_began.get_or_insert_with(Instant::now);
@@ -98,14 +128,23 @@ impl State {
 
 impl OpenFile {
     /// Has a range that is not empty loaded in its tenant's turn, together with its neighbours.
-    pub fn prefetch(self: &Arc<Self>, io: &Io<'_>, tenant: Tenant, range: Range<u64>) -> Prefetch {
-        let (elevator, key) = (&io.disk().0.elevator, self.range_key(&range));
+    /// It `is_urgent` if the caller has nothing else to go on with.
+    pub fn prefetch(
+        &self,
+        io: &Io<'_>,
+        tenant: Tenant,
+        range: Range<u64>,
+        is_urgent: bool,
+    ) -> Prefetch {
+        let elevator = &io.disk().0.elevator;
+        let key = BuildHasherDefault::<DefaultHasher>::new().hash_one((self.identity(), &range));
         if let Some(known) = elevator.state.lock().find(key) {
             return known;
         }
-        let Some(file) = self.pin() else {
-            return Prefetch::Refused;
-        };
+        if self.is_resident(io, range.clone()) {
+            elevator.state.lock().note_loaded(key);
+            return Prefetch::Loaded;
+        }
         // File systems tend to lay files out in the order of their inodes.
         let inode = self.identity().inode;
         let position = croupier_sys::position_on_device(self.file(), range.start)
@@ -114,110 +153,99 @@ impl OpenFile {
         let mut state = elevator.state.lock();
         if let Some(known) = state.find(key) {
             return known;
-        } else if state.is_closed {
-            return Prefetch::Refused;
-        }
-        let (sweeps, jobs) = state.queues.entry(tenant).or_default();
-        if sweeps.is_full() {
+        } else if state.refuses(tenant, is_urgent) {
             return Prefetch::Refused;
         }
         let (_ends_arrival, arrival) = watch::channel(());
-        let wanted_by = vec![Request {
+        let request = Request {
             key,
-            file,
+            path: self.path().to_owned(),
             _ends_arrival,
-        }];
-        let read = Read {
+        };
+        state.queue_of(tenant).sweeps.push(Read {
+            position,
             inode,
             range,
-            wanted_by,
-        };
-        sweeps.push(position, read);
-        let adds_job = *jobs < elevator.most_jobs;
-        *jobs += usize::from(adds_job);
+            wanted_by: vec![request],
+        });
         state.queued.insert(key, Arrival(arrival.clone()));
-        drop(state);
-        if adds_job {
-            queue_turn(io.disk(), tenant);
-        }
+        elevator.start_turn(&mut state, io.disk());
         Prefetch::Queued(Arrival(arrival))
     }
-
-    /// Loads a range that was [refused](Prefetch::Refused), within this job.
-    pub fn prefetch_now(&self, io: &Io<'_>, range: Range<u64>) {
-        let (elevator, key) = (&io.disk().0.elevator, self.range_key(&range));
-        elevator.load(io, &[(self, range)]);
-        elevator.state.lock().note_loaded(key);
-    }
-
-    fn range_key(&self, range: &Range<u64>) -> RangeKey {
-        BuildHasherDefault::<DefaultHasher>::new().hash_one((self.identity(), range))
-    }
-}
-
-fn queue_turn(disk: &Disk, tenant: Tenant) {
-    disk.spawn(tenant, move |io| io.disk().0.elevator.take_turn(io, tenant));
 }
 
 impl Elevator {
     pub(crate) fn new(threads: usize) -> Self {
         Self {
-            most_jobs: threads.div_ceil(2),
+            most_jobs: (threads - 1).max(1),
+            most_jobs_each: threads.div_ceil(2),
             state: Mutex::default(),
             reads: Counter::default(),
             bytes: Counter::default(),
         }
     }
 
-    fn take_turn(&self, io: &Io<'_>, tenant: Tenant) {
-        let turn = match self.state.lock().queues.get_mut(&tenant) {
-            Some((sweeps, _)) => sweeps.take_turn(),
-            None => return,
+    /// Says whether one was due.
+    fn start_turn(&self, state: &mut State, disk: &Disk) -> bool {
+        let queues = &mut state.queues;
+        let has_thread = queues.iter().map(|queue| queue.jobs).sum::<usize>() < self.most_jobs;
+        let is_due = |queue: &Queue| queue.jobs < self.most_jobs_each && !queue.sweeps.is_empty();
+        let next = queues.iter().position(is_due).filter(|_| has_thread);
+        let Some(mut queue) = next.and_then(|at| queues.remove(at)) else {
+            return false;
         };
-        let ranges =
-            (turn.iter()).map(|read| (&**read.wanted_by[0].file.file(), read.range.clone()));
-        self.load(io, &Vec::from_iter(ranges));
-
-        let mut state = self.state.lock();
-        for request in turn.iter().flat_map(|read| &read.wanted_by) {
-            state.queued.remove(&request.key);
-            state.note_loaded(request.key);
-        }
-        match state.queues.get_mut(&tenant) {
-            Some((sweeps, _)) if !sweeps.is_empty() => queue_turn(io.disk(), tenant),
-            Some((_, jobs @ 2..)) => *jobs -= 1,
-            _ => drop(state.queues.remove(&tenant)),
-        }
+        let (tenant, reads) = (queue.tenant, queue.sweeps.take_turn());
+        queue.jobs += 1;
+        queues.push_back(queue);
+        // Aside, or it would queue behind all the jobs that are about to wait for it.
+        disk.spawn(tenant.aside(), move |io| {
+            let elevator = &io.disk().0.elevator;
+            elevator.load(io, &reads);
+            elevator.end_turn(io.disk(), tenant, &reads);
+        });
+        true
     }
 
     /// It waits for the device, or one tenant could fill the device's own queue out of turn.
-    fn load(&self, io: &Io<'_>, ranges: &[(&OpenFile, Range<u64>)]) {
+    fn load(&self, io: &Io<'_>, reads: &[Read<Request>]) {
         let began = Instant::now();
-        (ranges.iter()).for_each(|(file, range)| file.will_need(io, range.clone()));
-        for (file, range) in ranges {
-            file.wait_for(io, range);
+        let ranges = (reads.iter()).map(|read| (&*read.wanted_by[0].path, read.range.clone()));
+        // One at a time, since an open costs nothing beside a seek.
+        let files = ranges.clone();
+        let files = files.filter_map(|(path, range)| Some((io.open(path.into()).ok()?, range)));
+        (files.clone()).for_each(|(file, range)| file.will_need(io, range));
+        for (file, range) in files {
+            file.wait_for(io, &range);
             self.reads.add(1);
             self.bytes.add(range.end - range.start);
         }
-        let reads = ranges
-            .iter()
-            .map(|(file, range)| (file.path(), range.clone()));
-        io.note_reads(began.elapsed(), reads);
+        io.note_reads(began.elapsed(), ranges);
+    }
+
+    fn end_turn(&self, disk: &Disk, tenant: Tenant, reads: &[Read<Request>]) {
+        let mut state = self.state.lock();
+        for request in reads.iter().flat_map(|read| &read.wanted_by) {
+            state.queued.remove(&request.key);
+            state.note_loaded(request.key);
+        }
+        state.queues.retain_mut(|queue| {
+            queue.jobs -= usize::from(queue.tenant == tenant);
+            queue.jobs > 0 || !queue.sweeps.is_empty()
+        });
+        while self.start_turn(&mut state, disk) {}
     }
 
     pub(crate) fn expire(&self, now: Instant) {
         let mut state = self.state.lock();
-        if (state.generation_began).is_some_and(|at| now.duration_since(at) >= REMEMBERED_FOR) {
+        if (state.generation_began).is_some_and(|at| now.duration_since(at) >= GENERATION) {
             state.begin_generation();
         }
     }
 
     pub(crate) fn close(&self) {
-        let closed = State {
+        *self.state.lock() = State {
             is_closed: true,
             ..State::default()
         };
-        let waiting = std::mem::replace(&mut *self.state.lock(), closed);
-        drop(waiting);
     }
 }

@@ -32,6 +32,11 @@ pub trait Faults: Send + Sync {
         None
     }
 
+    /// Whether a range is in the page cache. By default the kernel is asked.
+    fn is_resident(&self, _path: &Path, _range: Range<u64>) -> Option<bool> {
+        None
+    }
+
     /// The space of the file system that holds `path`.
     fn space(&self, path: &Path) -> io::Result<Space> {
         Space::of(path)

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
@@ -146,6 +147,16 @@ impl OpenFile {
                 range.start..range.end.min(range.start + STEP_BYTES as u64),
             );
         }
+    }
+
+    /// Whether a range is known to be in the page cache. Of other users' files it is never known.
+    pub(crate) fn is_resident(&self, io: &Io<'_>, range: Range<u64>) -> bool {
+        let shared = &io.disk().0;
+        let faults = shared.options.faults.as_ref();
+        let injected = faults.and_then(|faults| faults.is_resident(&self.path, range.clone()));
+        injected.unwrap_or_else(|| {
+            !shared.has_foreign_files.load(Relaxed) && croupier_sys::is_resident(self.file(), range)
+        })
     }
 
     /// Returns once the device is through with a range that it was [given](Self::will_need).

@@ -1,6 +1,6 @@
 //! What a job may do on its disk.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
@@ -9,12 +9,15 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use croupier_sys::KEEP_ACCESS_TIME;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use tokio::time::Instant;
 
+use crate::grandparent::Grandparent;
 use crate::seeks::ReadKind;
 use crate::{Disk, FileKey, Identity, Op, OpenFile, Space};
 
@@ -32,6 +35,7 @@ pub struct Io<'a> {
     started: Instant,
     last_operation: Cell<Duration>,
     seeks: Cell<usize>,
+    grandparent: RefCell<Grandparent>,
 }
 
 impl<'a> Io<'a> {
@@ -44,6 +48,7 @@ impl<'a> Io<'a> {
             started,
             last_operation: Cell::default(),
             seeks: Cell::default(),
+            grandparent: RefCell::default(),
         }
     }
 
@@ -67,6 +72,11 @@ impl<'a> Io<'a> {
         self.started.elapsed() >= SLICE
     }
 
+    /// How long the job's last operation took.
+    pub fn last_operation(&self) -> Duration {
+        self.last_operation.get()
+    }
+
     /// How many of the job's reads had to wait for a [seeking](Disk::is_seeking) device.
     pub fn seeks(&self) -> usize {
         self.seeks.get()
@@ -88,7 +98,7 @@ impl<'a> Io<'a> {
             return Ok(file);
         }
         let file = Arc::new(open()?);
-        files.insert(key, file.clone(), self.started);
+        files.insert(key, &file, self.started);
         Ok(file)
     }
 
@@ -117,14 +127,19 @@ impl<'a> Io<'a> {
     /// Makes a new file. One that is in the way is removed first and never written to, since it
     /// may be a hard link to somebody else's.
     pub fn create(&self, path: PathBuf) -> io::Result<OpenFile> {
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
-        let file = match self.open_with(Op::Create, path.clone(), flags) {
+        match self.create_new(path.clone()) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 self.remove(&path)?;
-                self.open_with(Op::Create, path, flags)
+                self.create_new(path)
             }
             first => first,
-        }?;
+        }
+    }
+
+    /// Makes a new file, unless something has that name.
+    pub fn create_new(&self, path: PathBuf) -> io::Result<OpenFile> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+        let file = self.open_with(Op::Create, path, flags)?;
         file.file()
             .set_permissions(Permissions::from_mode(READABLE_BY_ALL))?;
         Ok(file)
@@ -135,17 +150,31 @@ impl<'a> Io<'a> {
         shared.files.make_room();
         // Without `NONBLOCK`, a pipe under a block's name would keep the thread for ever.
         let flags = flags | OFlags::NONBLOCK | OFlags::NOCTTY;
-        let mode = if flags.contains(OFlags::CREATE) {
-            Mode::RUSR | Mode::WUSR
-        } else {
-            Mode::empty()
-        };
-        let fd = self.attempt(op, &path, || shared.options.opener.open(&path, flags, mode));
+        let (opener, mode) = (shared.options.opener, Mode::RUSR | Mode::WUSR);
+        let fd = self.attempt(op, &path, || match flags {
+            _ if flags.contains(OFlags::CREATE) => opener.open(&path, flags, mode),
+            _ if flags.contains(OFlags::WRONLY) => opener.open(&path, flags, Mode::empty()),
+            _ => self.open_to_read(&path, flags),
+        });
         let is_denied = |error: &io::Error| error.kind() == ErrorKind::PermissionDenied;
         if fd.as_ref().is_err_and(is_denied) && !flags.contains(OFlags::WRONLY) {
             shared.denials.note_file(&path);
         }
         OpenFile::new(File::from(fd?), path, shared.files.descriptors.clone())
+    }
+
+    fn open_to_read(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+        let (shared, mut grandparent) = (&self.disk.0, self.grandparent.borrow_mut());
+        let mut open = |flags| grandparent.open(shared.options.opener, path, flags);
+        if !shared.has_foreign_files.load(Relaxed) {
+            match open(flags | KEEP_ACCESS_TIME) {
+                Err(error) if Errno::from_io_error(&error) == Some(Errno::PERM) => {
+                    shared.has_foreign_files.store(true, Relaxed);
+                }
+                opened => return opened,
+            }
+        }
+        open(flags)
     }
 
     /// What the path leads to now. Only good for comparing with a file that was opened.

@@ -10,6 +10,7 @@ mod disks;
 mod elevator;
 mod faults;
 mod file;
+mod grandparent;
 mod health;
 mod io;
 mod measure;

@@ -17,6 +17,9 @@ use crate::OpenFile;
 /// Executors delete files without saying so, and an open file keeps its space and its content.
 const LIFETIME: Duration = Duration::from_secs(3);
 
+/// The table leaves so many descriptors for the files that it does not take.
+const FILES_FOR_JOBS: usize = 512;
+
 /// The caller's name for a file, cheaper to make and compare than its path.
 pub type FileKey = [u64; 3];
 
@@ -96,9 +99,15 @@ impl OpenFiles {
         (now.duration_since(*opened) < LIFETIME).then(|| file.clone())
     }
 
-    pub(crate) fn insert(&self, key: FileKey, file: Arc<OpenFile>, now: Instant) {
+    /// A full table takes no file until others have aged out. Reducers go round the map files, so
+    /// the oldest is the next to be needed, and making room would leave no hit at all.
+    pub(crate) fn insert(&self, key: FileKey, file: &Arc<OpenFile>, now: Instant) {
         let mut table = self.table.lock();
-        let replaced = table.files.insert(key, (now, file));
+        let for_jobs = (self.descriptors.limit / 2).min(FILES_FOR_JOBS);
+        if table.files.len() + for_jobs >= self.descriptors.limit {
+            return;
+        }
+        let replaced = table.files.insert(key, (now, file.clone()));
         table.oldest_first.push_back((now, key));
         let is_full = table.oldest_first.len() > self.descriptors.limit;
         drop(table);

@@ -77,6 +77,21 @@ impl Pipe {
         Ok(count)
     }
 
+    /// Moves up to `len` bytes here from `other`, without a copy.
+    pub fn take_from(&mut self, other: &mut Self, len: usize) -> io::Result<usize> {
+        let count = self.pipe().take_from(other.pipe(), len)?;
+        self.held += count;
+        other.held -= count;
+        Ok(count)
+    }
+
+    /// Copies out as much as `bytes` has room for.
+    pub fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let count = self.pipe().read(bytes)?;
+        self.held -= count;
+        Ok(count)
+    }
+
     /// Adds as much of a range as fits, once it is in the page cache. Returns where that ends.
     pub fn load(&mut self, io: &Io<'_>, file: &OpenFile, mut range: Range<u64>) -> io::Result<u64> {
         file.announce(io, &range);
@@ -143,5 +158,24 @@ mod tests {
         let mut received = String::new();
         theirs.read_to_string(&mut received).unwrap();
         assert_eq!(received, "public");
+    }
+
+    #[test]
+    fn pipes_that_share_a_page_each_have_only_their_own_bytes() {
+        let pipes = Pipes::new(3 * DESCRIPTORS_PER_PIPE);
+        let [mut shared, mut first, mut second] = [(); 3].map(|()| pipes.take().unwrap());
+        shared.write(b"onetworest").unwrap();
+        assert_eq!(first.take_from(&mut shared, 3).unwrap(), 3);
+        assert_eq!(second.take_from(&mut shared, 3).unwrap(), 3);
+        first.write(b"!").unwrap();
+        let drain = |pipe: &mut Pipe| {
+            let mut bytes = vec![0; 100];
+            let count = pipe.read(&mut bytes).unwrap();
+            assert_eq!(pipe.held(), 0);
+            String::from_utf8_lossy(&bytes[..count]).into_owned()
+        };
+        assert_eq!(drain(&mut shared), "rest");
+        shared.write(b"for another peer").unwrap();
+        assert_eq!([drain(&mut first), drain(&mut second)], ["one!", "two"]);
     }
 }

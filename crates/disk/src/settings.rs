@@ -47,7 +47,7 @@ pub const DECLARATIONS: &[Declaration] = &[
 /// How disks are used.
 #[derive(Clone)]
 pub struct Options {
-    /// Descriptors for all disks together.
+    /// Descriptors for all disks together. Each open file takes about 500 bytes.
     pub descriptors: usize,
     /// How paths are opened.
     pub opener: Opener,

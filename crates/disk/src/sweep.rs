@@ -1,12 +1,12 @@
 //! One tenant's waiting reads, in the order in which a disk's arm passes them.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::ops::Range;
 
 /// A seek counts as this many bytes. It is cheaper than a random one, since the reads are sorted.
 const SEEK_BYTES: u64 = 512 << 10;
-/// About a second of a hard disk's time, which bounds how long a read waits for its turn.
-const QUEUE_BYTES: u64 = 128 << 20;
+/// About a second of a hard disk's time, which bounds how long a read can be overtaken.
+const SWEEP_BYTES: u64 = 128 << 20;
 /// After this much, other tenants get a turn.
 const TURN_BYTES: u64 = 4 << 20;
 /// Reading a shorter gap costs less than a second request.
@@ -14,25 +14,26 @@ const GAP_BYTES: u64 = 16 << 10;
 
 /// A range of the file with this inode, and those who want it.
 pub(crate) struct Read<T> {
+    /// Where it begins on the device.
+    pub(crate) position: u64,
     pub(crate) inode: u64,
     pub(crate) range: Range<u64>,
     pub(crate) wanted_by: Vec<T>,
 }
 
-/// Reads that arrive during a sweep wait for the next, so that none is overtaken for ever.
+/// Each sweep takes the reads that have waited longest, so that none is overtaken for ever.
 pub(crate) struct Sweeps<T> {
-    current: BTreeMap<(u64, u64), Read<T>>,
-    next: BTreeMap<(u64, u64), Read<T>>,
-    arrivals: u64,
+    /// The next to be passed is the last.
+    current: Vec<Read<T>>,
+    later: VecDeque<Read<T>>,
     cost: u64,
 }
 
 impl<T> Default for Sweeps<T> {
     fn default() -> Self {
         Self {
-            current: BTreeMap::new(),
-            next: BTreeMap::new(),
-            arrivals: 0,
+            current: Vec::new(),
+            later: VecDeque::new(),
             cost: 0,
         }
     }
@@ -43,25 +44,35 @@ impl<T> Sweeps<T> {
         self.cost == 0
     }
 
-    pub(crate) fn is_full(&self) -> bool {
-        self.cost >= QUEUE_BYTES
+    /// Whether more reads would only wait, with no better order to show for it.
+    pub(crate) fn is_long(&self) -> bool {
+        self.cost >= SWEEP_BYTES
     }
 
-    /// `position` is where the read begins on the device.
-    pub(crate) fn push(&mut self, position: u64, read: Read<T>) {
+    pub(crate) fn push(&mut self, read: Read<T>) {
         self.cost += cost(&read.range);
-        self.arrivals += 1;
-        self.next.insert((position, self.arrivals), read);
+        self.later.push_back(read);
+    }
+
+    fn begin_sweep(&mut self) {
+        let mut taken = 0;
+        while taken < SWEEP_BYTES
+            && let Some(read) = self.later.pop_front()
+        {
+            taken += cost(&read.range);
+            self.current.push(read);
+        }
+        (self.current).sort_unstable_by_key(|read| std::cmp::Reverse(read.position));
     }
 
     /// The reads of one turn, with neighbours in a file joined.
     pub(crate) fn take_turn(&mut self) -> Vec<Read<T>> {
         if self.current.is_empty() {
-            std::mem::swap(&mut self.current, &mut self.next);
+            self.begin_sweep();
         }
         let (mut turn, mut spent) = (Vec::<Read<T>>::new(), 0);
         while spent < TURN_BYTES
-            && let Some((_, mut read)) = self.current.pop_first()
+            && let Some(mut read) = self.current.pop()
         {
             self.cost -= cost(&read.range);
             let is_neighbour = |last: &&mut Read<T>| {
@@ -96,11 +107,12 @@ mod tests {
     fn push(sweeps: &mut Sweeps<()>, inode: u64, range: Range<u64>) {
         let (position, wanted_by) = ((inode << 30) + range.start, vec![()]);
         let read = Read {
+            position,
             inode,
             range,
             wanted_by,
         };
-        sweeps.push(position, read);
+        sweeps.push(read);
     }
 
     fn turn(sweeps: &mut Sweeps<()>) -> Vec<(u64, Range<u64>, usize)> {
@@ -129,7 +141,7 @@ mod tests {
     }
 
     #[test]
-    fn newcomers_wait_for_the_next_sweep_and_the_queue_is_bounded() {
+    fn newcomers_wait_for_the_next_sweep_and_a_sweep_is_bounded() {
         let mut sweeps = Sweeps::default();
         [9, 5]
             .into_iter()
@@ -138,10 +150,12 @@ mod tests {
         push(&mut sweeps, 6, 0..1);
         assert_eq!(turn(&mut sweeps), [(9, 0..TURN_BYTES, 1)]);
         assert_eq!(turn(&mut sweeps), [(6, 0..1, 1)]);
-        for inode in 0..QUEUE_BYTES / SEEK_BYTES {
-            assert!(!sweeps.is_full());
+        for inode in 1..=SWEEP_BYTES / SEEK_BYTES {
+            assert!(!sweeps.is_long());
             push(&mut sweeps, inode, 0..1);
         }
-        assert!(sweeps.is_full());
+        assert!(sweeps.is_long());
+        push(&mut sweeps, 0, 0..1);
+        assert_eq!(turn(&mut sweeps)[0].0, 1);
     }
 }

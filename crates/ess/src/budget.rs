@@ -32,6 +32,8 @@ const LEAST_DESCRIPTORS: usize = 64;
 const CONNECTION_BYTES: [usize; 2] = [3 << 10, 12 << 10];
 /// Room for 20,000 connections with ciphers, which a budget of 1g gives.
 const USUAL_CONNECTION_BYTES: usize = 250 << 20;
+/// An open file with its path and its place in the disk's table.
+const OPEN_FILE_BYTES: usize = 512;
 /// Room for the default index cache.
 const USUAL_TABLE_BYTES: usize = 103 << 20;
 /// Pushed blocks fill whatever they are given, so the default gives them no more for each disk.
@@ -83,13 +85,15 @@ impl Descriptors {
             let problem = format!("expected at least {LEAST_DESCRIPTORS}, also in ulimit -n");
             return Err(DESCRIPTORS.invalid(problem));
         }
-        Ok(Self::out_of(descriptors))
+        Ok(Self::out_of(descriptors, memory_limit(settings)? as usize))
     }
 
-    fn out_of(descriptors: usize) -> Self {
+    /// Open files get at most 2% of the `memory`.
+    fn out_of(descriptors: usize, memory: usize) -> Self {
         // The rest is for the state, the runtimes and the other ports.
         let ours = descriptors - (descriptors / 4).clamp(LEAST_DESCRIPTORS * 5 / 8, 512);
         let files = (ours / 2).min(4096).max(ours / 4);
+        let files = files.min(memory / 100 * 2 / OPEN_FILE_BYTES);
         let sockets = ours - files;
         Self { files, sockets }
     }
@@ -113,10 +117,11 @@ impl Budget {
             None => percent(10).min(disks * USUAL_PUSH_BYTES),
         };
         let each = CONNECTION_BYTES[usize::from(has_ciphers)];
-        let connections = USUAL_CONNECTION_BYTES.clamp(percent(15), percent(57) - tables);
+        let files = descriptors.files * OPEN_FILE_BYTES;
+        let connections = USUAL_CONNECTION_BYTES.clamp(percent(15), percent(57) - tables - files);
         let max_connections = (connections / each).min(descriptors.sockets);
 
-        let root = Pool::new(total - push_bytes - max_connections * each);
+        let root = Pool::new(total - push_bytes - files - max_connections * each);
         let share = |sure| root.share(percent(sure), total);
         Ok(Self {
             total,
@@ -207,7 +212,7 @@ mod tests {
     fn the_default_budget_has_room_for_20_000_connections_with_ciphers() {
         let large_cache = Settings::new().with(INDEX_CACHE.key(), "2g");
         for settings in [Settings::new(), large_cache] {
-            let budget = Budget::new(&settings, &Descriptors::out_of(32_768), 12, true);
+            let budget = Budget::new(&settings, &Descriptors::out_of(32_768, 1 << 30), 12, true);
             assert!(budget.unwrap().max_connections >= 20_000);
         }
     }
@@ -216,7 +221,9 @@ mod tests {
     fn the_sure_parts_and_the_connections_fit_any_budget() {
         for limit in ["8m", "256m", "400m", "1g", "64g"] {
             let settings = Settings::new().with(MEMORY.key(), limit);
-            let budget = Budget::new(&settings, &Descriptors::out_of(1 << 20), 12, true).unwrap();
+            let descriptors =
+                Descriptors::out_of(1 << 20, memory_limit(&settings).unwrap() as usize);
+            let budget = Budget::new(&settings, &descriptors, 12, true).unwrap();
             let pools = [
                 &budget.tables,
                 &budget.input,
@@ -227,7 +234,8 @@ mod tests {
             ];
             let sure: usize = pools.iter().map(|pool| pool.guaranteed()).sum();
             let connections = budget.max_connections * CONNECTION_BYTES[1];
-            assert!(sure + connections + budget.push_bytes <= budget.total);
+            let files = descriptors.files * OPEN_FILE_BYTES;
+            assert!(sure + connections + files + budget.push_bytes <= budget.total);
         }
     }
 }

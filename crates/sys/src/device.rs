@@ -1,6 +1,8 @@
 //! What the kernel tells about a block device, and about the reads that reach it.
 
 use std::fs::{self, File};
+use std::ops::Range;
+use std::os::fd::AsRawFd;
 
 /// The kernel's default for read-ahead.
 const USUAL_READ_BYTES: u64 = 128 << 10;
@@ -115,4 +117,51 @@ pub fn position_on_device(file: &File, offset: u64) -> Option<u64> {
 #[cfg(not(target_os = "linux"))]
 pub fn position_on_device(_: &File, _: u64) -> Option<u64> {
     None
+}
+
+/// Whether all of a range that is not empty is in the page cache. It starts no read. Of a file
+/// that this process neither owns nor may write, the kernel always says yes.
+pub fn is_resident(file: &File, range: Range<u64>) -> bool {
+    let page = rustix::param::page_size();
+    let start = range.start - range.start % page as u64;
+    let len = (range.end - start) as usize;
+    let mut pages = vec![0_u8; len.div_ceil(page)];
+    let (fd, anywhere) = (file.as_raw_fd(), std::ptr::null_mut());
+    // SAFETY: the mapping is new, is never read, and is gone before the block ends. `mincore`
+    // writes one byte for each of its pages, and `pages` has that many.
+    let status = unsafe {
+        let mapped = libc::mmap(
+            anywhere,
+            len,
+            libc::PROT_NONE,
+            libc::MAP_SHARED,
+            fd,
+            start as _,
+        );
+        if mapped == libc::MAP_FAILED {
+            return false;
+        }
+        let status = libc::mincore(mapped, len, pages.as_mut_ptr().cast());
+        libc::munmap(mapped, len);
+        status
+    };
+    status == 0 && pages.iter().all(|page| page & 1 == 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    #[test]
+    fn what_was_just_written_is_resident_and_a_hole_is_not() {
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(64 << 20).unwrap();
+        // The kernel may evict it at any time.
+        let is_found =
+            |_| file.write_all_at(b"bytes", 5000).is_ok() && is_resident(&file, 5000..5005);
+        assert!((0..100).any(is_found));
+        assert!(!is_resident(&file, 5000..64 << 20));
+    }
 }

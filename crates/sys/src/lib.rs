@@ -16,7 +16,7 @@ mod process;
 mod transfer;
 
 pub use boot::{boot_id, boot_time};
-pub use device::{Device, position_on_device, thread_device_bytes};
+pub use device::{Device, is_resident, position_on_device, thread_device_bytes};
 pub use filesystem::{
     advise_random, advise_will_need, filesystem_id, is_in_memory, mount_id, write_back, xfs_id,
 };
@@ -25,7 +25,7 @@ pub use local::{
 };
 pub use mounts::missing_mount;
 pub use neighbours::{ProcessId, processes_named};
-pub use open::Opener;
+pub use open::{KEEP_ACCESS_TIME, Opener};
 pub use pipe::PagePipe;
 pub use process::{
     cpu_time, descriptor_limit, inherited_listeners, load_average, raise_descriptor_limit,

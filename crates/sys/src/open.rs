@@ -1,5 +1,5 @@
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Component, Path};
 
 use rustix::fs::{CWD, Mode, OFlags};
@@ -11,7 +11,14 @@ const PASS_THROUGH: OFlags = OFlags::PATH;
 #[cfg(not(target_os = "linux"))]
 const PASS_THROUGH: OFlags = OFlags::RDONLY;
 
-/// Opens absolute paths without following a link in any component.
+/// Keeps reads from updating a file's access time, which costs a write. Only its owner may ask.
+#[cfg(target_os = "linux")]
+pub const KEEP_ACCESS_TIME: OFlags = OFlags::NOATIME;
+/// Only Linux has it.
+#[cfg(not(target_os = "linux"))]
+pub const KEEP_ACCESS_TIME: OFlags = OFlags::empty();
+
+/// Opens paths without following a link in any component.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Opener {
     /// One `openat2` call, from Linux 5.6.
@@ -38,39 +45,47 @@ impl Opener {
 
     /// Opens `path`, which the caller has made free of `..`. A link gives `ELOOP` or `ENOTDIR`.
     pub fn open(self, path: &Path, flags: OFlags, mode: Mode) -> io::Result<OwnedFd> {
+        self.open_at(CWD, path, flags, mode)
+    }
+
+    /// As [`open`](Self::open), where a relative path begins at `base`.
+    pub fn open_at(
+        self,
+        base: BorrowedFd<'_>,
+        path: &Path,
+        flags: OFlags,
+        mode: Mode,
+    ) -> io::Result<OwnedFd> {
         let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW;
         Ok(match self {
             #[cfg(target_os = "linux")]
             Self::Openat2 => rustix::fs::openat2(
-                CWD,
+                base,
                 path,
                 flags,
                 mode,
                 rustix::fs::ResolveFlags::NO_SYMLINKS,
             )?,
-            Self::Walk => walk(path, flags, mode)?,
+            Self::Walk => walk(base, path, flags, mode)?,
         })
     }
 }
 
-fn walk(path: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
+fn walk(base: BorrowedFd<'_>, path: &Path, flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
     let through = PASS_THROUGH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let mut parent = rustix::fs::openat(CWD, "/", through, Mode::empty())?;
+    let mut parent = None::<OwnedFd>;
     for component in path.parent().into_iter().flat_map(Path::components) {
-        match component {
-            Component::RootDir => {}
-            Component::Normal(name) => {
-                parent = rustix::fs::openat(&parent, name, through, Mode::empty())?;
-            }
-            _ => return Err(Errno::INVAL),
-        }
+        let (Component::RootDir | Component::Normal(_)) = component else {
+            return Err(Errno::INVAL);
+        };
+        let (from, name) = (
+            parent.as_ref().map_or(base, AsFd::as_fd),
+            component.as_os_str(),
+        );
+        parent = Some(rustix::fs::openat(from, name, through, Mode::empty())?);
     }
-    rustix::fs::openat(
-        &parent,
-        path.file_name().unwrap_or(".".as_ref()),
-        flags,
-        mode,
-    )
+    let name = path.file_name().unwrap_or(path.as_os_str());
+    rustix::fs::openat(parent.as_ref().map_or(base, AsFd::as_fd), name, flags, mode)
 }
 
 #[cfg(test)]
@@ -93,6 +108,12 @@ mod tests {
             assert!(open("real/file").is_ok());
             assert!(open("dir-link/file").is_err());
             assert!(open("real/file-link").is_err());
+            let base = opener.directory(&root).unwrap();
+            let open_at =
+                |name| opener.open_at(base.as_fd(), Path::new(name), OFlags::RDONLY, Mode::empty());
+            assert!(open_at("real/file").is_ok());
+            assert!(open_at("dir-link/file").is_err());
+            assert!(open_at("real/file-link").is_err());
             assert!(opener.directory(&root.join("real")).is_ok());
             assert!(opener.directory(&root.join("dir-link")).is_err());
         }

@@ -8,7 +8,6 @@ use rustix::io::{Errno, retry_on_intr};
 
 /// A pipe that never blocks on being full.
 pub struct PagePipe {
-    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     output: OwnedFd,
     input: OwnedFd,
 }
@@ -20,6 +19,13 @@ impl PagePipe {
     /// Copies in as much of `bytes` as fits.
     pub fn write(&self, bytes: &[u8]) -> io::Result<usize> {
         unless_full(retry_on_intr(|| rustix::io::write(&self.input, bytes)))
+    }
+
+    /// Copies out as much as `bytes` has room for.
+    pub fn read(&self, bytes: &mut [u8]) -> io::Result<usize> {
+        Ok(retry_on_intr(|| {
+            rustix::io::read(&self.output, &mut *bytes)
+        })?)
     }
 }
 
@@ -52,6 +58,15 @@ impl PagePipe {
         }
     }
 
+    /// Moves up to `len` bytes here from `other`, as references to its pages.
+    pub fn take_from(&self, other: &Self, len: usize) -> io::Result<usize> {
+        use rustix::pipe::{SpliceFlags, splice};
+        let flags = SpliceFlags::NONBLOCK;
+        unless_full(retry_on_intr(|| {
+            splice(&other.output, None, &self.input, None, len, flags)
+        }))
+    }
+
     /// Moves up to `len` bytes to a socket. `more` says that more follows at once.
     pub fn send(&self, socket: BorrowedFd<'_>, len: usize, more: bool) -> io::Result<usize> {
         use rustix::pipe::{SpliceFlags, splice};
@@ -71,6 +86,10 @@ impl PagePipe {
     }
 
     pub fn load(&self, _: &File, _: u64, _: usize) -> io::Result<usize> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn take_from(&self, _: &Self, _: usize) -> io::Result<usize> {
         Err(io::ErrorKind::Unsupported.into())
     }
 

@@ -4,7 +4,6 @@
 //! [`Wave`], whole windows of each map file are loaded in place of single blocks.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use croupier_base::budget::page_cache_room;
@@ -15,7 +14,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::BlockList;
-use super::wave::Wave;
+use super::wave::{Traffic, Wave};
 use crate::protocol::BlockId;
 
 pub(crate) const READ_AHEAD: Setting<u64> = Setting::size(
@@ -41,7 +40,7 @@ pub(crate) struct ReadAhead {
     waves: Mutex<HashMap<Shuffle, Wave>>,
     /// The page cache's room, and when that was found.
     room: Mutex<Option<(u64, Instant)>>,
-    evictions: Counter,
+    misses: Counter,
 }
 
 /// How the blocks of one shuffle get into memory.
@@ -59,7 +58,7 @@ impl ReadAhead {
             most_window: most_window.min(LARGEST_WINDOW),
             waves: Mutex::default(),
             room: Mutex::default(),
-            evictions: Counter::default(),
+            misses: Counter::default(),
         }
     }
 
@@ -110,8 +109,8 @@ impl ReadAhead {
     }
 
     pub(crate) fn metric(&self) -> Metric {
-        let help = "Times that what was read ahead had left the page cache before its use.";
-        Metric::counter("readAheadEvictions", help, &self.evictions)
+        let help = "Blocks that were read ahead, and had left the page cache before their use.";
+        Metric::counter("readAheadMisses", help, &self.misses)
     }
 }
 
@@ -119,10 +118,13 @@ impl ReadAhead {
 pub(crate) struct Loads<'a> {
     read_ahead: &'a ReadAhead,
     tenant: Tenant,
-    /// Of the last block.
-    plan: Option<(Shuffle, Plan)>,
-    /// Of the first block that was ready, which is the one that a seek is put down to.
-    first_ready: Option<(Shuffle, Plan)>,
+    /// The shuffle of the last block, with what its wave has yet to be told.
+    current: Option<(Shuffle, Plan, Traffic)>,
+    /// The shuffle of the first block that was ready, which a seek is put down to.
+    first_ready: Option<Shuffle>,
+    /// The size of the windows that all ready blocks lie in, if they do.
+    window: Option<u64>,
+    has_ready_blocks: bool,
     seeks: usize,
     arrivals: Vec<Arrival>,
     is_refused: bool,
@@ -133,8 +135,10 @@ impl<'a> Loads<'a> {
         Self {
             read_ahead,
             tenant,
-            plan: None,
+            current: None,
             first_ready: None,
+            window: None,
+            has_ready_blocks: false,
             seeks: 0,
             arrivals: Vec::new(),
             is_refused: false,
@@ -151,57 +155,91 @@ impl<'a> Loads<'a> {
         &mut self,
         io: &Io<'_>,
         block: BlockId,
-        file: &Arc<OpenFile>,
+        file: &OpenFile,
         range: &Range<u64>,
     ) -> bool {
-        let Some(shuffle) = shuffle_of(self.tenant, block).filter(|_| !range.is_empty()) else {
+        if range.is_empty() {
             return true;
+        }
+        let shuffle = shuffle_of(self.tenant, block);
+        let plan = shuffle.map_or(Plan::Direct, |shuffle| {
+            self.plan(io, shuffle).for_block(range)
+        });
+        if !matches!(plan, Plan::Direct) && !self.load(io, plan, file, range) {
+            return false;
+        }
+        let window = match plan {
+            Plan::Windows(window) if !self.is_refused => Some(window),
+            _ => None,
         };
-        let plan = self.plan(io, shuffle);
-        let mut is_ready = true;
-        for load in plan.loads(range, file.identity().size) {
-            match file.prefetch(io, self.tenant, load.clone()) {
+        self.window = window.filter(|_| !self.has_ready_blocks || window == self.window);
+        (self.first_ready, self.has_ready_blocks) = (self.first_ready.or(shuffle), true);
+        true
+    }
+
+    /// Says whether there is nothing to wait for.
+    fn load(&mut self, io: &Io<'_>, plan: Plan, file: &OpenFile, block: &Range<u64>) -> bool {
+        let is_urgent = self.arrivals.is_empty() && !self.has_ready_blocks;
+        let (awaited, mut loaded) = (self.arrivals.len(), 0);
+        for range in plan.ranges(block, file.identity().size) {
+            match file.prefetch(io, self.tenant, range.clone(), is_urgent) {
                 Prefetch::Loaded => {}
                 Prefetch::Queued(arrival) => {
+                    loaded += range.end - range.start;
                     self.arrivals.push(arrival);
-                    is_ready = false;
                 }
-                // With nothing else to do, the job waits for the device itself.
-                Prefetch::Refused if self.arrivals.is_empty() && self.first_ready.is_none() => {
-                    file.prefetch_now(io, load);
-                    (self.seeks, self.is_refused) = (io.seeks(), true);
-                }
-                Prefetch::Refused => (is_ready, self.is_refused) = (false, true),
+                Prefetch::Awaited(arrival) => self.arrivals.push(arrival),
+                Prefetch::Refused => self.is_refused = true,
             }
         }
-        if is_ready {
-            self.first_ready.get_or_insert((shuffle, plan));
+        // A job that could do nothing else reads a refused block by itself.
+        let is_ready = self.arrivals.len() == awaited && (is_urgent || !self.is_refused);
+        if let Some((_, _, traffic)) = &mut self.current {
+            traffic.loaded += loaded;
+            traffic.served += u64::from(is_ready) * (block.end - block.start);
         }
         is_ready
     }
 
     fn plan(&mut self, io: &Io<'_>, shuffle: Shuffle) -> Plan {
         // If its index had to be sought, its blocks will have to be.
-        if std::mem::replace(&mut self.seeks, io.seeks()) < io.seeks() {
+        let has_sought = std::mem::replace(&mut self.seeks, io.seeks()) < io.seeks();
+        if has_sought {
             (self.read_ahead).with_wave(shuffle, |wave| wave.note_seek(Instant::now()));
-            self.plan = None;
         }
         if !io.disk().is_seeking() {
             return Plan::Direct;
         }
-        self.plan.take_if(|(last, _)| *last != shuffle);
-        let plan = || (shuffle, self.read_ahead.plan(io, shuffle));
-        self.plan.get_or_insert_with(plan).1
+        if has_sought || self.current.is_some_and(|(last, ..)| last != shuffle) {
+            self.report_traffic(io);
+        }
+        let begin = || {
+            (
+                shuffle,
+                self.read_ahead.plan(io, shuffle),
+                Traffic::default(),
+            )
+        };
+        self.current.get_or_insert_with(begin).1
+    }
+
+    fn report_traffic(&mut self, io: &Io<'_>) {
+        if let Some((shuffle, Plan::Blocks | Plan::Windows(_), traffic)) = self.current.take() {
+            let room = self.read_ahead.room(io.started().into_std());
+            (self.read_ahead).with_wave(shuffle, |wave| wave.note_traffic(traffic, room));
+        }
     }
 
     /// Learns from the reading of the ready blocks, and returns what the others wait for.
-    pub(crate) fn finish(self, io: &Io<'_>) -> Vec<Arrival> {
-        if let Some((shuffle, plan)) = self.first_ready.filter(|_| io.seeks() > self.seeks) {
+    pub(crate) fn finish(mut self, io: &Io<'_>) -> Vec<Arrival> {
+        self.report_traffic(io);
+        let seeks = (io.seeks() - self.seeks) as u64;
+        if let Some(shuffle) = self.first_ready.filter(|_| seeks > 0) {
             self.read_ahead.with_wave(shuffle, |wave| {
                 wave.note_seek(Instant::now());
-                if let Plan::Windows(window) = plan {
-                    wave.note_eviction(window);
-                    self.read_ahead.evictions.add(1);
+                if let Some(window) = self.window {
+                    wave.note_misses(window, seeks);
+                    self.read_ahead.misses.add(seeks);
                 }
             });
         }
@@ -210,22 +248,33 @@ impl<'a> Loads<'a> {
 }
 
 impl Plan {
+    /// A block as long as a window is loaded by itself.
+    fn for_block(self, block: &Range<u64>) -> Self {
+        match self {
+            Self::Windows(window) if block.end - block.start >= window => Self::Blocks,
+            plan => plan,
+        }
+    }
+
     /// What to load for a block that is not empty. Windows lie on a grid, so that all of a wave's
     /// reducers name the same ones, in whichever order they come.
-    fn loads(self, block: &Range<u64>, file_size: u64) -> impl Iterator<Item = Range<u64>> + use<> {
-        let (all, step) = match self {
-            Self::Direct => (0..0, 1),
-            Self::Windows(window) if block.end - block.start < window => {
+    fn ranges(
+        self,
+        block: &Range<u64>,
+        file_size: u64,
+    ) -> impl Iterator<Item = Range<u64>> + use<> {
+        let (start, end, step) = match self {
+            Self::Windows(window) => {
                 let end = block.end.next_multiple_of(window).min(file_size);
-                (block.start - block.start % window..end, window)
+                (block.start - block.start % window, end, window)
             }
-            _ => {
-                let end = block.end.min(block.start + LONGEST_LOAD);
-                (block.start..end, LONGEST_LOAD)
-            }
+            _ => (
+                block.start,
+                block.end.min(block.start + LONGEST_LOAD),
+                LONGEST_LOAD,
+            ),
         };
-        let end = all.end;
-        (all.step_by(step as usize)).map(move |start| start..end.min(start + step))
+        ((start..end).step_by(step as usize)).map(move |start| start..end.min(start + step))
     }
 }
 

@@ -14,8 +14,9 @@ const SLOTS: usize = 8192;
 const EVIDENCE: [(u64, u64); 2] = [(4, 75), (16, 33)];
 /// Shorter windows spare too few seeks.
 const LEAST_WINDOW: u64 = 64 << 10;
-/// Fewer may be the kernel's own doing.
-const EVICTIONS_TO_HALVE: u32 = 4;
+/// The window is halved after this many misses, or one for every second map if that is more. A
+/// few lost pages cost less than twice the seeks would.
+const LEAST_MISSES: u64 = 16;
 
 pub(super) struct Wave {
     began: Instant,
@@ -26,7 +27,18 @@ pub(super) struct Wave {
     earlier_maps: Option<u64>,
     /// Lowered when the kernel evicts what was read ahead before it is used.
     most_window: u64,
-    evictions: u32,
+    misses: u64,
+    /// In this period.
+    traffic: Traffic,
+    /// What was loaded and has not been served.
+    unused_bytes: u64,
+}
+
+/// Bytes that were queued for the disk's elevator, and bytes of blocks that were ready.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Traffic {
+    pub(super) loaded: u64,
+    pub(super) served: u64,
 }
 
 #[derive(Default)]
@@ -76,7 +88,9 @@ impl Wave {
             requests: Requests::default(),
             earlier_maps: None,
             most_window: u64::MAX,
-            evictions: 0,
+            misses: 0,
+            traffic: Traffic::default(),
+            unused_bytes: 0,
         }
     }
 
@@ -85,8 +99,11 @@ impl Wave {
         if now - self.began >= PERIOD || self.requests.reducers >= SLOTS as u64 / 2 {
             let ended = std::mem::take(&mut self.requests);
             self.earlier_maps = ended.maps().filter(|_| now - self.last_request < PERIOD);
-            self.most_window = self.most_window.saturating_mul(2);
-            (self.began, self.evictions) = (now, 0);
+            let Traffic { loaded, served } = std::mem::take(&mut self.traffic);
+            if loaded <= 2 * served {
+                self.most_window = self.most_window.saturating_mul(2);
+            }
+            (self.began, self.misses) = (now, 0);
         }
         self.last_request = now;
         blocks.for_each(|partitions| self.requests.add(partitions));
@@ -96,13 +113,24 @@ impl Wave {
         self.last_seek = Some(now);
     }
 
-    /// A window of this size had to be read a second time.
-    pub(super) fn note_eviction(&mut self, window: u64) {
+    /// So many blocks had to be sought although their windows, of this size, had been loaded.
+    pub(super) fn note_misses(&mut self, window: u64, blocks: u64) {
         if window <= self.most_window {
-            self.evictions += 1;
+            self.misses += blocks;
         }
-        if self.evictions >= EVICTIONS_TO_HALVE {
-            (self.most_window, self.evictions) = (window / 2, 0);
+        if self.misses >= LEAST_MISSES.max(self.maps().unwrap_or(0) / 2) {
+            (self.most_window, self.misses) = (window / 2, 0);
+        }
+    }
+
+    /// Stops reading ahead when more waits for its readers than the page cache has `room` for. The
+    /// wave is then so wide that smaller windows would not help.
+    pub(super) fn note_traffic(&mut self, traffic: Traffic, room: u64) {
+        self.traffic.loaded += traffic.loaded;
+        self.traffic.served += traffic.served;
+        self.unused_bytes = (self.unused_bytes + traffic.loaded).saturating_sub(traffic.served);
+        if self.unused_bytes > room {
+            (self.most_window, self.unused_bytes) = (LEAST_WINDOW / 2, 0);
         }
     }
 
@@ -167,13 +195,26 @@ mod tests {
     }
 
     #[test]
+    fn loading_far_more_than_is_served_ends_the_reading_ahead_while_that_lasts() {
+        let mut wave = after(singles(0..8));
+        let traffic = |loaded, served| Traffic { loaded, served };
+        (0..100).for_each(|_| wave.note_traffic(traffic(1000, 995), 1000));
+        assert_eq!(wave.window(MOST), Some(MOST));
+        wave.note_traffic(traffic(1_000_000, 10), 1000);
+        ask(&mut wave, singles(8..16), Instant::now() + PERIOD);
+        assert_eq!(wave.window(MOST), None);
+    }
+
+    #[test]
     fn evictions_halve_the_window_until_none_is_left_and_time_restores_it() {
         let mut wave = after(singles(0..8));
         assert_eq!(wave.window(3 << 20), Some(2 << 20));
+        wave.note_misses(MOST, 99);
+        assert_eq!(wave.window(MOST), Some(MOST));
         // Those of the old size are no news.
-        (0..100).for_each(|_| wave.note_eviction(MOST));
+        (0..1000).for_each(|_| wave.note_misses(MOST, 1));
         assert_eq!(wave.window(MOST), Some(MOST / 2));
-        (0..EVICTIONS_TO_HALVE).for_each(|_| wave.note_eviction(LEAST_WINDOW));
+        wave.note_misses(LEAST_WINDOW, 100);
         assert_eq!(wave.window(MOST), None);
         ask(&mut wave, singles(8..16), Instant::now() + PERIOD);
         assert_eq!(wave.window(MOST), Some(LEAST_WINDOW));

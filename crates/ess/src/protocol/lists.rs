@@ -110,7 +110,11 @@ impl IdLists {
 
     /// Which list the id at this place in [`flat`](Self::flat) belongs to.
     pub(crate) fn list_of(&self, place: usize) -> usize {
-        self.ends.0.partition_point(|&end| end as usize <= place)
+        // Spark asks for one partition of each map.
+        match self.ends.0.get(place.wrapping_sub(1)..place + 1) {
+            Some(&[start, end]) if start as usize <= place && place < end as usize => place,
+            _ => self.ends.0.partition_point(|&end| end as usize <= place),
+        }
     }
 
     /// Appends a list.

@@ -103,7 +103,7 @@ fn a_page_cache_that_drops_what_was_read_ahead_ends_the_reading_ahead() {
         std::mem::take(&mut cache.data_reads).iter().sum::<u64>()
     };
     let bytes = Vec::from_iter((0..PARTITIONS).map(reduce_and_evict));
-    assert!(node.metric("readAheadEvictions") > 0);
+    assert!(node.metric("readAheadMisses") > 0);
     assert!(bytes[3] > 20 * bytes[0]);
     assert_eq!(bytes[PARTITIONS - 1], bytes[0]);
 }
@@ -114,7 +114,7 @@ fn every_byte_is_right_whatever_the_sizes_the_order_and_the_evictions() {
         let mut random = fastrand::Rng::with_seed(seed);
         let node = on_hard_disks(&[
             ("croupier.disk.readAhead", ["64k", "4m"][seed as usize % 2]),
-            // So few that the elevator has to refuse some.
+            // So few that not all files stay open.
             (
                 "croupier.descriptors.limit",
                 ["160", "4096"][seed as usize / 2],
@@ -186,10 +186,39 @@ fn a_stalled_read_ahead_holds_up_neither_cached_blocks_nor_other_applications() 
     let stalls = Vec::from_iter(late_maps.iter().map(hang));
     let mut waiting = node.connect();
     let stream = waiting.begin_fetch(executor.fetch(&late_maps));
-    until(|| stalls.iter().any(|stall| !stall.caught().is_empty()));
+    until(|| stalls.iter().flat_map(Fault::caught).count() == 2);
 
     stage.reduce(&node, 10..20);
+    let just_written = executor.write_map(200, &[500]);
+    let data = executor.map_file(200, "data");
+    node.host.faults.page_cache().read(&data, 0..500);
+    (node.connect()).assert_fetches(executor.fetch(&[(200, 0)]), &just_written);
     Stage::write(&node, "other", &[0], || 3000).reduce(&node, 0..10);
     drop(stalls);
     assert!(waiting.finish_fetch(&stream) == expected);
+}
+
+#[test]
+fn a_crowd_longer_than_a_sweep_waits_for_the_elevator_and_is_served() {
+    let node = on_hard_disks(&[("croupier.disk.threads", "4")]);
+    let stage = Stage::write(&node, "app", &[0], || 4096);
+    stage.reduce(&node, [0]);
+    let executor = &stage.executor;
+    let write = |map| executor.write_map(map, &[4096]).remove(0);
+    let expected = Vec::from_iter((100..700).map(write));
+    let hang = |map| (node.host.faults).hang(Op::Read, &executor.map_file(map, "data"));
+    let stalls = Vec::from_iter((100..700).map(hang));
+    let begin = |first: i64| {
+        let (mut peer, blocks) = (node.connect(), [(first, 0), (first + 1, 0)]);
+        (peer.begin_fetch(executor.fetch(&blocks)), peer)
+    };
+    let crowd = Vec::from_iter((100..700).step_by(2).map(begin));
+    until(|| stalls.iter().flat_map(Fault::caught).count() >= 2);
+    // Had any of them taken a thread, none would be left for this.
+    until(|| node.metric("indexCacheLoads") >= MAPS + 300);
+    stage.reduce(&node, [0]);
+    assert_eq!(stalls.iter().flat_map(Fault::caught).count(), 2);
+    drop(stalls);
+    let served = (crowd.into_iter()).flat_map(|(stream, mut peer)| peer.finish_fetch(&stream));
+    assert!(served.eq(expected.into_iter().map(Ok)));
 }

@@ -94,6 +94,10 @@ impl Faults for FaultyDisks {
         Some(cache.as_mut().is_some_and(|cache| cache.read(path, range)))
     }
 
+    fn is_resident(&self, path: &Path, range: Range<u64>) -> Option<bool> {
+        (self.page_cache.lock().as_ref()).map(|cache| cache.has(path, range))
+    }
+
     fn before(&self, op: Op, path: &Path) -> io::Result<()> {
         let mut rules = self.rules.lock();
         let catches = |rule: &Rule| {

@@ -18,6 +18,11 @@ impl PageCache {
         self.pages.clear();
     }
 
+    pub fn has(&self, path: &Path, range: Range<u64>) -> bool {
+        let mut pages = range.start / PAGE..range.end.div_ceil(PAGE);
+        pages.all(|page| self.pages.contains(&(path.to_owned(), page)))
+    }
+
     /// Says whether any of the range was missing.
     pub fn read(&mut self, path: &Path, range: Range<u64>) -> bool {
         let pages = range.start / PAGE..range.end.div_ceil(PAGE);
