@@ -4,6 +4,7 @@
 mod bench;
 mod echo;
 mod interop;
+mod plot;
 mod sim;
 
 use std::path::PathBuf;
@@ -20,6 +21,8 @@ enum Task {
     /// Measure the croupier binary beside the real peers
     #[cfg(target_os = "linux")]
     Bench(bench::Options),
+    /// Draw docs/cpu.svg from the tables in docs/performance.md
+    Plot,
     /// Run a cluster under seeded faults, in simulated time
     Sim(sim::Options),
     /// Build a .deb and a tarball in target/package
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         Task::Interop(options) => interop::run(&options),
         #[cfg(target_os = "linux")]
         Task::Bench(options) => bench::run(&options),
+        Task::Plot => plot::run(),
         Task::Sim(options) => sim::run(&options),
         Task::EchoServer => echo::serve(),
         Task::FloorServer { file } => floor::serve(&file).map_err(Into::into),

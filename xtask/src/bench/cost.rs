@@ -43,8 +43,13 @@ impl Cost {
         sleep(RAMP_UP);
         take_blocks()?;
         Self::of(process, || {
-            sleep(length);
-            take_blocks()
+            // A JVM that is still compiling can send nothing for seconds.
+            loop {
+                sleep(length);
+                if let blocks @ 1.. = take_blocks()? {
+                    return Ok(blocks);
+                }
+            }
         })
     }
 

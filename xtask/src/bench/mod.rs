@@ -90,6 +90,9 @@ pub struct Options {
     alone: Option<Contender>,
     #[command(flatten)]
     shapes: remote::shapes::Choice,
+    /// The maps of a stage in the `hard-disk` scenarios [default: 200, or 100 with blocks of 64 KiB]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=500))]
+    maps: Option<u32>,
     /// The size of the shuffle in `beyond-cache` [default: the machine's memory and a quarter]
     #[arg(long, value_name = "GIB", value_parser = clap::value_parser!(u16).range(1..))]
     data_gib: Option<u16>,
@@ -129,6 +132,7 @@ struct Bench {
     is_isolated: bool,
     alone: Option<Contender>,
     shapes: remote::shapes::Choice,
+    maps: Option<u32>,
     data_gib: Option<u16>,
     store_mib: u64,
     flink_tasks: u32,
@@ -221,6 +225,7 @@ pub fn run(options: &Options) -> Result<()> {
             is_isolated: is_remote_only,
             alone: options.alone,
             shapes: options.shapes.clone(),
+            maps: options.maps,
             data_gib: options.data_gib,
             store_mib: options.store_mib,
             flink_tasks: options.flink_tasks,

@@ -82,9 +82,10 @@ impl Shared {
                     let block = self.reducers.shuffle.block(span.map, span.partition);
                     let is_right = block[span.start..][..span_bytes] == *found;
                     ensure!(is_right, "the floor sent the wrong bytes");
+                    let is_last = span.start + span_bytes == block.len();
+                    self.blocks.fetch_add(is_last.into(), Relaxed);
                 }
             }
-            (self.blocks).fetch_add(self.plan.blocks_per_request.into(), Relaxed);
         }
     }
 }

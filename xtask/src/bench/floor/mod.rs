@@ -164,7 +164,9 @@ mod tests {
         let mut load = client::Load::start(address, &plan, &reducers)?;
         let (socket, files) = (listener.accept()?.0, server::open_files(&plan)?);
         thread::spawn(move || server::converse(socket, &plan, &files));
-        while load.take_blocks()? == 0 {
+        let mut blocks = 0;
+        while blocks < 3 {
+            blocks += load.take_blocks()?;
             thread::yield_now();
         }
         Ok(())

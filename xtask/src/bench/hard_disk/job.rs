@@ -63,10 +63,11 @@ impl Job {
             written: Vec::new(),
             _service: service,
         };
+        let maps = bench.maps.unwrap_or(MAPS);
         for _ in 0..bench.runs {
-            job.map(MAPS, BLOCK_BYTES)?;
+            job.map(maps)?;
         }
-        let warm_up = job.map(MAPS / 4, BLOCK_BYTES)?;
+        let warm_up = job.map(maps.div_ceil(4))?;
         // With their writer gone, the files can be read through the service alone.
         job.application.kill_executor()?;
         job.reduce(warm_up)?;
@@ -74,14 +75,14 @@ impl Job {
     }
 
     /// Writes a shuffle, and returns its number.
-    fn map(&mut self, maps: u32, block_bytes: usize) -> Result<usize> {
+    fn map(&mut self, maps: u32) -> Result<usize> {
         let number = self.written.len();
         let arguments = Settings::new()
             .with("name", number)
             .with("kind", "blocks")
             .with("maps", maps)
             .with("reducers", REDUCERS)
-            .with("block.bytes", block_bytes);
+            .with("block.bytes", BLOCK_BYTES);
         let reply = self.application.driver.call("produce", &arguments)?;
         reply.require(&[("mapTasks", maps.into()), ("failedTasks", 0)])?;
         self.written.push(reply.number("bytesWritten")?);

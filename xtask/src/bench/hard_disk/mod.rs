@@ -18,4 +18,3 @@ const FEWER_SEEKS: [Goal; 3] = [
     Goal::TimesLower(5.0),
     Goal::AtMostTimes(1.2),
 ];
-pub const NO_WORSE: [Goal; 3] = [Goal::AtMostTimes(1.0); 3];

@@ -8,7 +8,7 @@ use croupier_bench::{Fixture, ReduceStage, Shuffle};
 
 use super::cgroup::Cgroup;
 use super::drive::Drive;
-use super::{FEWER_SEEKS, MAPS, NO_WORSE, REDUCERS, WAVE};
+use super::{FEWER_SEEKS, MAPS, REDUCERS, WAVE};
 use crate::bench::runs::{Comparison, Sides};
 use crate::bench::service::{Service, Setup};
 use crate::bench::table::{Figure, Goal};
@@ -29,6 +29,8 @@ enum Kind {
     /// The page cache holds a quarter of the data.
     SmallCache,
 }
+
+const NO_WORSE: [Goal; 3] = [Goal::AtMostTimes(1.0); 3];
 
 pub fn run(bench: &Bench) -> Result<()> {
     let loads = [
@@ -78,9 +80,12 @@ struct Files {
 impl<'a> Trial<'a> {
     fn prepare(bench: &'a Bench, load: Load) -> Result<Self> {
         let drive = Drive::new(&bench.sandbox, load.name)?;
+        // Spark takes about five minutes for 200 maps of the largest blocks.
+        let usual_maps = if load.block_kib < 64 { MAPS } else { MAPS / 2 };
+        let maps = bench.maps.unwrap_or(usual_maps);
         let mut files = Files {
             fixture: Fixture::new([drive.path.join("blockmgr")]),
-            shuffle: Shuffle::varied(0, MAPS, REDUCERS, load.block_kib << 10),
+            shuffle: Shuffle::varied(0, maps, REDUCERS, load.block_kib << 10),
         };
         files.fixture.write(&files.shuffle)?;
         device::write_back(&drive.path)?;
@@ -147,7 +152,7 @@ impl Files {
     fn renew(&mut self) -> Result<()> {
         let old = self.shuffle.clone();
         self.shuffle.id += 1;
-        for map in 0..MAPS {
+        for map in 0..old.maps {
             let [from, to] = [&old, &self.shuffle].map(|shuffle| self.fixture.paths(shuffle, map));
             for (from, to) in from.iter().zip(to) {
                 fs::rename(from, to)?;

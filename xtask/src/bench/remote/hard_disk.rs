@@ -8,9 +8,17 @@ use xtask::settings::Settings;
 
 use super::cluster::{Cluster, LEFT_OVER_BYTES};
 use crate::bench::hard_disk::drive::Drive;
-use crate::bench::hard_disk::{MAPS, NO_WORSE, REDUCERS, WAVE};
+use crate::bench::hard_disk::{MAPS, REDUCERS, WAVE};
 use crate::bench::runs::Comparison;
+use crate::bench::table::Goal;
 use crate::bench::{Bench, Contender};
+
+/// For a stage's time, its device reads and its bytes.
+const GOALS: [Goal; 3] = [
+    Goal::AtMostTimes(1.0),
+    Goal::AtMostTimes(1.0),
+    Goal::AtMostTimes(1.2),
+];
 
 pub fn run(bench: &Bench) -> Result<()> {
     let loads = bench.chosen([("narrow", (REDUCERS, 16)), ("wide", (2000, 1))])?;
@@ -22,7 +30,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     })?;
     let mut table = Comparison::default();
     for (partitions, kib) in loads {
-        let batches = Batches::new(MAPS, partitions, 1, kib << 10);
+        let batches = Batches::new(bench.maps.unwrap_or(MAPS), partitions, 1, kib << 10);
         let name = format!("Worker, {partitions} x {kib} KiB");
         table.extend(bench.alternate(&mut sides, |(cluster, storage), _| {
             let stage = cluster.store(&batches, Traffic::merged(8))?;
@@ -40,7 +48,7 @@ pub fn run(bench: &Bench) -> Result<()> {
                     let sizes = files.filter_map(|file| Some(file.metadata().ok()?.len()));
                     Ok(sizes.sum::<u64>() < LEFT_OVER_BYTES)
                 })?;
-            Ok(reading.figures(&name, NO_WORSE))
+            Ok(reading.figures(&name, GOALS))
         })?);
     }
     table.print("Celeborn");
