@@ -1,7 +1,7 @@
 //! A few pipes that carry cached pages from the disks' threads to the sockets.
 //!
 //! They spare a second walk over the page cache, and many small sends. Nothing waits for one: when
-//! all are taken, ranges go by `sendfile`.
+//! all are taken, ranges go by `sendfile`, or under a cipher are copied by the disks' threads.
 
 use std::io;
 use std::ops::Range;
@@ -85,11 +85,11 @@ impl Pipe {
         Ok(count)
     }
 
-    /// Copies out as much as `bytes` has room for.
-    pub fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        let count = self.pipe().read(bytes)?;
-        self.held -= count;
-        Ok(count)
+    /// Copies out up to `len` bytes, and never waits for a device.
+    pub fn read(&mut self, len: usize) -> io::Result<Vec<u8>> {
+        let bytes = self.pipe().read(len)?;
+        self.held -= bytes.len();
+        Ok(bytes)
     }
 
     /// Adds as much of a range as fits, once it is in the page cache. Returns where that ends.
@@ -169,10 +169,9 @@ mod tests {
         assert_eq!(second.take_from(&mut shared, 3).unwrap(), 3);
         first.write(b"!").unwrap();
         let drain = |pipe: &mut Pipe| {
-            let mut bytes = vec![0; 100];
-            let count = pipe.read(&mut bytes).unwrap();
+            let bytes = pipe.read(100).unwrap();
             assert_eq!(pipe.held(), 0);
-            String::from_utf8_lossy(&bytes[..count]).into_owned()
+            String::from_utf8(bytes).unwrap()
         };
         assert_eq!(drain(&mut shared), "rest");
         shared.write(b"for another peer").unwrap();

@@ -1,5 +1,7 @@
 //! The ciphers on a connection, outermost first.
 
+use std::borrow::Cow;
+
 use croupier_auth::{AuthError, RecordLayer};
 
 #[derive(Default)]
@@ -69,12 +71,19 @@ impl Layers {
         Ok(())
     }
 
-    pub(crate) fn seal(&mut self, plain: Vec<u8>) -> Result<Vec<u8>, AuthError> {
-        self.0.iter_mut().rev().try_fold(plain, |plain, layer| {
+    /// Passes output outwards. Each layer works in place, or from one buffer straight into the next.
+    pub(crate) fn seal(&mut self, mut bytes: Cow<'_, [u8]>) -> Result<Vec<u8>, AuthError> {
+        for layer in self.0.iter_mut().rev() {
+            if let Cow::Owned(own) = &mut bytes
+                && layer.records.seal_in_place(own)?
+            {
+                continue;
+            }
             let mut wire = Vec::new();
-            layer.records.seal(&plain, &mut wire)?;
-            Ok(wire)
-        })
+            layer.records.seal(&bytes, &mut wire)?;
+            bytes = Cow::Owned(wire);
+        }
+        Ok(bytes.into_owned())
     }
 
     /// What the layers have to say by themselves, ready for the socket.

@@ -12,7 +12,7 @@ pub trait Source: Send + Sync {
     /// The bytes that it has yet to send or yield.
     fn remaining(&self) -> u64;
 
-    /// Whether its next step would write to the socket without waiting.
+    /// Whether its next step would yield bytes or write them without waiting.
     fn is_ready(&self) -> bool;
 
     /// Says that it is next in the outbox.

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
+use rustix::buffer::spare_capacity;
 use rustix::io::{Errno, retry_on_intr};
 
 /// A pipe that never blocks on being full.
@@ -21,11 +22,11 @@ impl PagePipe {
         unless_full(retry_on_intr(|| rustix::io::write(&self.input, bytes)))
     }
 
-    /// Copies out as much as `bytes` has room for.
-    pub fn read(&self, bytes: &mut [u8]) -> io::Result<usize> {
-        Ok(retry_on_intr(|| {
-            rustix::io::read(&self.output, &mut *bytes)
-        })?)
+    /// Copies out up to `len` bytes.
+    pub fn read(&self, len: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(len);
+        retry_on_intr(|| rustix::io::read(&self.output, spare_capacity(&mut bytes)))?;
+        Ok(bytes)
     }
 }
 

@@ -237,3 +237,17 @@ fn a_large_block_that_cannot_be_read_leaves_no_byte_among_its_neighbours() {
         }
     }
 }
+
+#[test]
+fn large_blocks_keep_their_own_headers_wherever_a_small_one_comes_between() {
+    let node = Node::start(&[]);
+    let executor = node.register("app", "1", &[0]);
+    let mut peer = node.connect();
+    // More than one pipe holds, so that the headers of one batch go to several.
+    for (map_id, small) in (0..).zip([0, 5, 40, 69]) {
+        let mut sizes = Vec::from_iter((0..70).map(|block| 30_000 + block));
+        sizes[small] = 100;
+        let blocks = executor.write_map(map_id, &sizes);
+        peer.assert_fetches(executor.fetch_partitions(map_id, sizes.len()), &blocks);
+    }
+}

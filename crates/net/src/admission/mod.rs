@@ -173,7 +173,8 @@ impl Door {
 /// Gives a refused peer a moment to read its failure or its TLS alert.
 async fn say_why(link: &mut Link) {
     let farewell = async {
-        if link.flush().await.is_ok() {
+        // After its alert, TLS refuses to seal the replies that are left.
+        if let Ok(()) | Err(Closed::Auth(_)) = link.flush().await {
             link.finish().await;
         }
     };

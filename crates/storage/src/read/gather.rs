@@ -1,7 +1,8 @@
 //! Turns file ranges into the parts of replies, on a disk's thread and within the budget.
 //!
 //! Small ranges are read into one buffer, so that many replies take one write. Large ones are made
-//! resident and sent from the page cache, by a pipe if one is free, or else copied a window at a time.
+//! resident and sent from the page cache: by a pipe if one is free, or else by `sendfile`. Under a
+//! cipher, a batch that begins with a large range fills one pipe, or else it is copied here.
 
 use std::io;
 use std::ops::Range;
@@ -10,13 +11,14 @@ use std::time::Duration;
 
 use croupier_base::budget::{Lease, MODEST_BYTES};
 use croupier_disk::{Io, OpenFile, Pinned, Tenant};
-use croupier_net::{Buffer, Part, Source};
-use tokio::time::Instant;
+use croupier_net::{Buffer, Part};
 
-use super::piped::Piped;
+use super::piped::{Headers, Piped, slots};
 use super::range::{CopiedRange, DirectRange};
 
 const BUFFER_BYTES: usize = 256 << 10;
+/// A cipher that takes less at a time is so slow that a pipe would gain it nothing.
+const LEAST_PIPED_BATCH: usize = BUFFER_BYTES / 2;
 /// Up to this size a copied block is read whole, so that it never waits for its disk half sent.
 pub(super) const WHOLE_UP_TO: u64 = 2 << 20;
 /// Room for one reply's header.
@@ -39,6 +41,8 @@ pub enum Gathered {
 enum Way {
     Buffered,
     Direct(Pinned),
+    /// In the batch's one pipe, for a cipher.
+    Piped,
     /// Too large for the buffer, and so alone.
     Windowed,
 }
@@ -71,12 +75,12 @@ impl<T> Block<T> {
 struct Parts {
     closed: Vec<Part>,
     pipe: Option<Piped>,
+    headers: Headers,
 }
 
 impl Parts {
     fn close(&mut self) -> &mut Vec<Part> {
-        let pipe = self.pipe.take().filter(|pipe| pipe.remaining() > 0);
-        (self.closed).extend(pipe.map(|pipe| Part::Source(Box::new(pipe))));
+        (self.closed).extend(self.pipe.take().and_then(Piped::into_part));
         &mut self.closed
     }
 }
@@ -89,6 +93,8 @@ pub struct Gather<T> {
     blocks: Vec<Block<T>>,
     promised: usize,
     direct_bytes: u64,
+    /// Under a cipher, the pipe for all the blocks, and how many of its slots are promised.
+    pipe: Option<(Piped, usize)>,
 }
 
 impl<T> Gather<T> {
@@ -97,11 +103,6 @@ impl<T> Gather<T> {
 
     /// From this size on, two more system calls cost less than two copies.
     pub const DIRECT_FROM: u64 = 24 << 10;
-
-    /// The most memory that a block of `len` bytes takes.
-    pub fn most_for(len: u64) -> usize {
-        HEADER_BYTES + RANGE_BYTES + len as usize
-    }
 
     /// Grows `lease` by what the pool can spare. `cipher_batch` is the link's.
     pub fn new(tenant: Tenant, mut lease: Lease, cipher_batch: Option<usize>) -> Option<Self> {
@@ -114,12 +115,45 @@ impl<T> Gather<T> {
             blocks: Vec::new(),
             promised: 0,
             direct_bytes: 0,
+            pipe: None,
         })
     }
 
     /// Takes the block unless the batch is full. The first is always taken.
     pub fn add(&mut self, io: &Io<'_>, tag: T, file: Arc<OpenFile>, range: Range<u64>) -> bool {
         let len = range.end - range.start;
+        if self.blocks.is_empty() && len >= Self::DIRECT_FROM {
+            self.pipe = self.pipe_for_cipher(io, &file).map(|pipe| (pipe, 0));
+        }
+        let way = match &mut self.pipe {
+            Some((_, promised)) => {
+                *promised += slots(&range);
+                let fits = Piped::holds(*promised) && file.can_send(io);
+                (fits || self.blocks.is_empty()).then_some(Way::Piped)
+            }
+            None => self.choose_way(io, &file, len),
+        };
+        let Some(way) = way else { return false };
+        self.blocks.push(Block {
+            tag,
+            file,
+            range,
+            way,
+        });
+        true
+    }
+
+    /// Only while memory is spare, since the window comes on top of what any block needs.
+    fn pipe_for_cipher(&mut self, io: &Io<'_>, file: &OpenFile) -> Option<Piped> {
+        let window = piece_bytes(Some(self.cipher_batch?));
+        let suits = (LEAST_PIPED_BATCH..=self.lease.bytes()).contains(&window) && file.can_send(io);
+        let pipe = suits.then(|| Piped::new(io, self.lease.split(0)))??;
+        (self.lease.try_grow_to(window + Self::LEAST_BYTES))
+            .then(|| pipe.for_cipher(self.lease.split(window)))
+    }
+
+    /// `None` if the batch is full.
+    fn choose_way(&mut self, io: &Io<'_>, file: &Arc<OpenFile>, len: u64) -> Option<Way> {
         let room = self.lease.bytes().saturating_sub(self.promised) as u64;
         let is_direct =
             len >= Self::DIRECT_FROM && self.cipher_batch.is_none() && file.can_send(io);
@@ -134,16 +168,10 @@ impl<T> Gather<T> {
             self.direct_bytes += len;
         }
         if !self.blocks.is_empty() && (cost > room || self.direct_bytes > DirectRange::WINDOW) {
-            return false;
+            return None;
         }
         self.promised += cost as usize;
-        self.blocks.push(Block {
-            tag,
-            file,
-            range,
-            way,
-        });
-        true
+        Some(way)
     }
 
     /// Reads the blocks. `header` appends at most 64 bytes that go before a block of that length.
@@ -155,12 +183,25 @@ impl<T> Gather<T> {
     ) -> Vec<Part> {
         let mut blocks = std::mem::take(&mut self.blocks).into_iter();
         let (mut parts, mut buffer) = (Parts::default(), Vec::new());
-        let (mut last_read, mut has_hinted) = (Instant::now(), false);
+        parts.pipe = self.pipe.take().map(|(pipe, _)| pipe);
+        // Only these headers follow nothing else in their buffers.
+        let direct = (blocks.as_slice().iter())
+            .take_while(|block| matches!(block.way, Way::Direct(_) | Way::Piped));
+        parts.headers = Headers::new(io, direct, |block, out| {
+            header(&block.tag, block.len(), out)
+        });
+        let mut has_hinted = false;
         loop {
             if buffer.capacity() == 0 {
                 buffer.reserve_exact(next_buffer_bytes(blocks.as_slice()));
             }
             let Some(block) = blocks.next() else { break };
+            let has_room = |pipe: &Piped| pipe.is_unused() || pipe.has_room_for(&block.range);
+            // After a block that failed, the pipe takes no more.
+            if matches!(block.way, Way::Piped) && !parts.pipe.as_ref().is_some_and(has_room) {
+                report(block.tag, 0, Gathered::Deferred);
+                continue;
+            }
             let (len, start) = (block.len(), buffer.len());
             header(&block.tag, len, &mut buffer);
             let Block {
@@ -172,6 +213,7 @@ impl<T> Gather<T> {
             let read = match way {
                 Way::Buffered => file.read(io, range, &mut buffer),
                 Way::Direct(pinned) => self.direct(io, &mut buffer, pinned, range, &mut parts),
+                Way::Piped => self.piped(io, &mut buffer, &file, range, &mut parts),
                 Way::Windowed => (self.windows(io, std::mem::take(&mut buffer), &file, range))
                     .map(|windows| parts.close().extend(windows)),
             };
@@ -184,12 +226,12 @@ impl<T> Gather<T> {
                 read.map_or_else(Gathered::Failed, |()| Gathered::Done),
             );
 
-            let now = Instant::now();
-            if now - std::mem::replace(&mut last_read, now) < COLD_READ {
+            if io.last_operation() < COLD_READ {
                 continue;
             }
             // A fast device gets the rest at once. For one that seeks, the caller has them sorted.
-            if io.seeks() == 0 && !std::mem::replace(&mut has_hinted, true) {
+            let is_cold = io.has_missed_cache() || !file.can_send(io);
+            if is_cold && io.seeks() == 0 && !std::mem::replace(&mut has_hinted, true) {
                 (blocks.as_slice().iter())
                     .for_each(|next| next.file.will_need(io, next.range.clone()));
             } else if io.slice_is_over() {
@@ -229,16 +271,39 @@ impl<T> Gather<T> {
                 .extend([before, Part::Source(Box::new(range))]);
             return Ok(());
         };
-        let rest = piped.load(io, before, file.file(), range).and_then(|rest| {
-            let load = || DirectRange::load(io, self.tenant, file, rest.clone());
-            (!rest.is_empty()).then(load).transpose()
-        });
+        let rest = piped
+            .load(io, (before, &mut parts.headers), file.file(), range)
+            .and_then(|rest| {
+                let load = || DirectRange::load(io, self.tenant, file, rest.clone());
+                (!rest.is_empty()).then(load).transpose()
+            });
         if rest.is_ok() {
             piped.keep(self.lease.split(std::mem::take(before).len() + RANGE_BYTES));
         }
         parts.pipe = Some(piped);
         if let Some(rest) = rest? {
             parts.close().push(Part::Source(Box::new(rest)));
+        }
+        Ok(())
+    }
+
+    /// As [`direct`](Self::direct), under a cipher. What the pipe has no room for is copied.
+    fn piped(
+        &mut self,
+        io: &Io<'_>,
+        header: &mut Vec<u8>,
+        file: &Arc<OpenFile>,
+        range: Range<u64>,
+        parts: &mut Parts,
+    ) -> io::Result<()> {
+        let pipe = parts.pipe.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
+        let rest = pipe.load(io, (header, &mut parts.headers), file, range)?;
+        let copy = || self.windows(io, Vec::new(), file, rest.clone());
+        let copied = (!rest.is_empty()).then(copy).transpose()?;
+        pipe.keep(self.lease.split(0));
+        header.clear();
+        if let Some(copied) = copied {
+            parts.close().extend(copied);
         }
         Ok(())
     }

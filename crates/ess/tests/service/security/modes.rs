@@ -144,3 +144,32 @@ fn under_a_cipher_a_block_larger_than_the_budget_is_served() {
         assert!(peer.finish_fetch(&stream) == [Ok(block)]);
     }
 }
+
+#[test]
+fn blocks_around_the_size_of_a_pipe_arrive_whole_under_each_fast_cipher() {
+    const MIB: usize = 1 << 20;
+    let sizes = [MIB, 30_000, 0, 7, 300_000, MIB - 5000, 1, MIB + 1, 4 * MIB];
+    for mode in [CTR_2, GCM_2, TLS] {
+        let node = mode.start(&[]);
+        let mut peer = mode.log_in(&node, "app", SECRET).unwrap();
+        let executor = node.register("app", "1", &[0]);
+        let blocks = executor.write_map(0, &sizes);
+        peer.assert_fetches(executor.fetch_partitions(0, sizes.len()), &blocks);
+    }
+}
+
+#[test]
+fn under_a_cipher_a_block_that_cannot_be_read_leaves_no_byte_among_its_neighbours() {
+    let node = GCM_2.start(&[]);
+    let mut peer = GCM_2.log_in(&node, "app", SECRET).unwrap();
+    let executor = node.register("app", "1", &[0]);
+    let blocks = Vec::from_iter((0..6).map(|map| executor.write_map(map, &[40_000]).remove(0)));
+    for broken in [0, 2, 5] {
+        let file = executor.map_file(broken as i64, "data");
+        let _fault = (node.host.faults).fail(Op::Read, &file, ENOSPC);
+        let stream = peer.begin_fetch(executor.fetch(&[0, 1, 2, 3, 4, 5].map(|map| (map, 0))));
+        for (map, outcome) in peer.finish_fetch(&stream).into_iter().enumerate() {
+            assert!(outcome.ok().as_ref() == Some(&blocks[map]).filter(|_| map != broken));
+        }
+    }
+}

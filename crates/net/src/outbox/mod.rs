@@ -15,9 +15,11 @@ use crate::{Closed, Sink, Source, Step};
 /// Short replies that a peer may leave unread before its requests stop being read.
 const SHORT_REPLY_BYTES: usize = 64 << 10;
 /// Sent before the thread's other connections get a turn. It caps each call too, since a socket
-/// can take several MiB at once.
-const TURN_BYTES: usize = 256 << 10;
+/// can take several MiB at once. From the page cache it takes no longer than a cipher's batch.
+const TURN_BYTES: usize = 1 << 20;
 const MAX_SLICES: usize = 32;
+/// The most that the kernel handles as one packet.
+const PACKET_BYTES: usize = 64 << 10;
 
 /// Bytes with the memory they were granted.
 pub struct Buffer {
@@ -47,11 +49,11 @@ impl Buffer {
 }
 
 impl Content {
-    fn into_vec(self) -> Vec<u8> {
-        match self {
-            Self::Own(bytes) | Self::ShortReplies(bytes) => bytes,
-            Self::Shared(bytes) => bytes.to_vec(),
-        }
+    fn seal(self, layers: &mut Layers) -> Result<Self, Closed> {
+        Ok(Self::Own(match self {
+            Self::Own(bytes) | Self::ShortReplies(bytes) => layers.seal(bytes.into())?,
+            Self::Shared(bytes) => layers.seal(bytes[..].into())?,
+        }))
     }
 }
 
@@ -78,6 +80,14 @@ impl Part {
         match self {
             Self::Bytes(buffer) => buffer.bytes.len() as u64,
             Self::Source(source) => source.remaining(),
+        }
+    }
+
+    /// Whether it has bytes that can be sent without waiting.
+    fn is_ready(&self) -> bool {
+        match self {
+            Self::Bytes(buffer) => !buffer.bytes.is_empty(),
+            Self::Source(source) => source.is_ready(),
         }
     }
 }
@@ -176,7 +186,7 @@ impl Outbox {
         };
         self.queued -= buffer.bytes.len() as u64;
         if !layers.is_empty() {
-            buffer.bytes = Content::Own(layers.seal(buffer.bytes.into_vec())?);
+            buffer.bytes = buffer.bytes.seal(layers)?;
         }
         self.queued += buffer.bytes.len() as u64;
         if !buffer.bytes.is_empty() {
@@ -220,12 +230,14 @@ impl Outbox {
         socket: &Socket,
         layers: &mut Layers,
     ) -> Poll<Result<usize, Closed>> {
-        let at_once = if layers.is_empty() { MAX_SLICES } else { 1 };
-        while self.wire.len() < at_once && self.seal_next(layers)? {}
+        // What is sealed goes first: it may be the alert of a cipher that can seal no more.
+        if layers.is_empty() || self.wire.is_empty() {
+            while self.wire_has_room(layers) && self.seal_next(layers)? {}
+        }
         if !self.wire.is_empty() {
             return Poll::Ready(Ok(self.send_wire(socket)?));
         }
-        let sink = sink(socket, self.parts.get(1));
+        let sink = sink(socket, self.parts.get(1).is_some_and(Part::is_ready));
         let Some(Part::Source(source)) = self.parts.front_mut() else {
             return Poll::Ready(Ok(0));
         };
@@ -240,11 +252,29 @@ impl Outbox {
         }))
     }
 
+    /// Short parts share a write. A cipher gets little more than a batch ahead of the socket, so that
+    /// what it has sealed is still in the processor's cache when the kernel copies it.
+    fn wire_has_room(&self, layers: &Layers) -> bool {
+        let next = self.parts.front().map_or(0, Part::len);
+        let fits = |batch| self.wire_bytes() as u64 + next <= (batch + batch / 8) as u64;
+        self.wire.is_empty()
+            || (self.wire.len() < MAX_SLICES && layers.batch_bytes().is_none_or(fits))
+    }
+
+    fn wire_bytes(&self) -> usize {
+        self.wire.iter().map(|buffer| buffer.bytes.len()).sum()
+    }
+
     fn send_wire(&mut self, socket: &Socket) -> io::Result<usize> {
         if let Some(Part::Source(next)) = self.parts.front_mut() {
             next.read_ahead();
         }
-        let sink = sink(socket, self.parts.front());
+        let more_follows = match self.parts.front() {
+            // A short write may be a TLS handshake, whose answer the next part has to wait for.
+            Some(next @ Part::Bytes(_)) => next.is_ready() && self.wire_bytes() >= PACKET_BYTES,
+            next => next.is_some_and(Part::is_ready),
+        };
+        let sink = sink(socket, more_follows);
         let mut slices = [IoSlice::new(&[]); MAX_SLICES];
         let count = self.wire.len().min(MAX_SLICES);
         for (slice, buffer) in slices.iter_mut().zip(&self.wire) {
@@ -265,10 +295,13 @@ impl Outbox {
     }
 }
 
-fn sink<'a>(socket: &'a Socket, next: Option<&Part>) -> Sink<'a> {
+fn sink(socket: &Socket, more_follows: bool) -> Sink<'_> {
     Sink {
         socket,
         most: TURN_BYTES,
-        more_follows: matches!(next, Some(Part::Source(next)) if next.is_ready()),
+        more_follows,
     }
 }
+
+#[cfg(all(test, not(feature = "simulation")))]
+mod tests;
