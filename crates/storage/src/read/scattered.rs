@@ -17,7 +17,9 @@ const BYTES_PER_NANO: u32 = 2;
 /// A device reads this much for the price of any less. The tracks beside an extent are those of
 /// the next readers.
 const NEIGHBOURHOOD: u64 = 256 << 10;
-const ANNOUNCED_AT_ONCE: usize = 64;
+/// The same for a hard disk, which passes about this much in the time of a seek.
+const SEEKING_NEIGHBOURHOOD: u64 = 1 << 20;
+const ANNOUNCED_BYTES: u64 = 16 << 20;
 /// A reply holds no more files open.
 const MOST_FILES: usize = 16;
 
@@ -96,11 +98,15 @@ impl Scattered {
                 continue;
             }
             if announced == 0 {
-                announced = ANNOUNCED_AT_ONCE;
-                let rest = extents.clone().take(ANNOUNCED_AT_ONCE);
+                let neighbourhood = match io.disk().is_seeking() {
+                    true => SEEKING_NEIGHBOURHOOD,
+                    false => NEIGHBOURHOOD,
+                };
+                announced = (ANNOUNCED_BYTES / neighbourhood) as usize;
+                let rest = extents.clone().take(announced);
                 std::iter::once(extent)
                     .chain(rest)
-                    .for_each(|next| self.announce(io, next));
+                    .for_each(|next| self.announce(io, next, neighbourhood));
                 last_read = Instant::now();
             }
             if may_stop && io.slice_is_over() {
@@ -114,10 +120,10 @@ impl Scattered {
     }
 
     /// The device gets the rest at once, to order and overlap as it likes.
-    fn announce(&self, io: &Io<'_>, extent: Extent) {
+    fn announce(&self, io: &Io<'_>, extent: Extent, neighbourhood: u64) {
         if let Ok((file, Range { start, end })) = self.segments.locate(io, extent) {
-            let end = end.next_multiple_of(NEIGHBOURHOOD);
-            file.will_need(io, start - start % NEIGHBOURHOOD..end);
+            let end = end.next_multiple_of(neighbourhood);
+            file.will_need(io, start - start % neighbourhood..end);
         }
     }
 
