@@ -4,12 +4,12 @@
 //! afterwards as usual, so nothing here can change what is served.
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use croupier_base::host::{HashMap, HashSet};
+use croupier_base::host::{HashMap, HashSet, HashState};
 use croupier_base::metrics::Counter;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -60,6 +60,7 @@ pub(crate) struct Elevator {
     /// One thread stays free for what is cached, and one tenant cannot take all the others.
     most_jobs: usize,
     most_jobs_each: usize,
+    keys: HashState,
     state: Mutex<State>,
     pub(crate) reads: Counter,
     pub(crate) bytes: Counter,
@@ -137,7 +138,7 @@ impl OpenFile {
         is_urgent: bool,
     ) -> Prefetch {
         let elevator = &io.disk().0.elevator;
-        let key = BuildHasherDefault::<DefaultHasher>::new().hash_one((self.identity(), &range));
+        let key = elevator.keys.hash_one((self.identity(), &range));
         if let Some(known) = elevator.state.lock().find(key) {
             return known;
         }
@@ -179,6 +180,7 @@ impl Elevator {
         Self {
             most_jobs: (threads - 1).max(1),
             most_jobs_each: threads.div_ceil(2),
+            keys: HashState::default(),
             state: Mutex::default(),
             reads: Counter::default(),
             bytes: Counter::default(),

@@ -34,6 +34,7 @@ pub struct Io<'a> {
     thread: usize,
     started: Instant,
     last_operation: Cell<Duration>,
+    last_read: Cell<ReadKind>,
     seeks: Cell<usize>,
     grandparent: RefCell<Grandparent>,
 }
@@ -47,6 +48,7 @@ impl<'a> Io<'a> {
             thread,
             started,
             last_operation: Cell::default(),
+            last_read: ReadKind::Cached.into(),
             seeks: Cell::default(),
             grandparent: RefCell::default(),
         }
@@ -75,6 +77,11 @@ impl<'a> Io<'a> {
     /// How long the job's last operation took.
     pub fn last_operation(&self) -> Duration {
         self.last_operation.get()
+    }
+
+    /// Whether the job's last read went to a block device. A slow one may only have lacked a core.
+    pub fn has_missed_cache(&self) -> bool {
+        self.last_read.get() != ReadKind::Cached
     }
 
     /// How many of the job's reads had to wait for a [seeking](Disk::is_seeking) device.
@@ -277,6 +284,7 @@ impl<'a> Io<'a> {
             Some(false) => ReadKind::Cached,
             None => ReadKind::of_last(took),
         };
+        self.last_read.set(kind);
         if self.disk.0.seeks.note(kind) {
             self.seeks.update(|seeks| seeks + 1);
         }
