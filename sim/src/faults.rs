@@ -1,4 +1,8 @@
 //! The faults: how each is planned, and what it does. Each ends by itself.
+//!
+//! Half of the faults that strike a master strike the one that leads. Half of the kills and power
+//! cuts wait for a disk job, and half of those on a worker for one that writes a commit record. A
+//! write or a deletion in the store counts as such a job.
 
 use std::io;
 
@@ -8,33 +12,42 @@ use tracing::info;
 use crate::cluster::Cluster;
 use crate::history::{self, Event, Millis};
 use crate::host::Host;
-use crate::machine::{Machine, MasterService, Outage, Trap};
+use crate::machine::{CrashPoint, Machine, MasterService, Outage};
 use crate::scenario::{Scenario, pick};
-use crate::store::Ailment;
+use crate::store::StoreFault;
 
 /// The longest that a process waits before it asks the store again.
 const LONGEST_BACK_OFF: Millis = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
+    /// The process ends between two steps, or amid a disk job, where a write is torn.
     Kill,
+    /// A kill of which peers learn nothing until they send. What was not synced may be lost.
     PowerCut,
     /// SIGTERM, and a start once the process has exited.
     Restart,
+    /// The process does not run, and then finds its clock far ahead. Its ports still accept.
     Pause,
+    /// Packets arrive when it heals.
     Partition,
     OneWayPartition,
+    /// A machine's packets take up to 1 s, so those of different connections overtake each other.
     Delay,
+    /// Writes fail, on a worker or on a master.
     FullDisk,
+    /// No disk job ends.
     StalledDisk,
+    /// A worker's directory is moved away. A worker that starts meanwhile uses the mount point.
     AbsentDisk,
     /// A master is started again without its state.
     LostDisk,
+    /// As by `croupier masters hand-over`.
     HandOver,
     /// All masters lose their state at once.
     EmptyStart,
     /// Of the store, for one machine or for all.
-    Store(Ailment),
+    Store(StoreFault),
     /// A worker's machine is lost, and another starts under its name.
     Wipe,
     /// The same, but the old process is only paused.
@@ -56,11 +69,11 @@ impl Kind {
         Self::LostDisk,
         Self::HandOver,
         Self::EmptyStart,
-        Self::Store(Ailment::Slow),
-        Self::Store(Ailment::Flaky),
-        Self::Store(Ailment::Down),
-        Self::Store(Ailment::Silent),
-        Self::Store(Ailment::Damaging),
+        Self::Store(StoreFault::Slow),
+        Self::Store(StoreFault::Flaky),
+        Self::Store(StoreFault::Down),
+        Self::Store(StoreFault::Silent),
+        Self::Store(StoreFault::Damaging),
         Self::Wipe,
         Self::Displacement,
     ];
@@ -108,7 +121,7 @@ impl Fault {
     /// longer than the fault.
     pub fn forgotten_at(&self) -> Millis {
         match self.kind {
-            Kind::Store(Ailment::Flaky | Ailment::Down) => {
+            Kind::Store(StoreFault::Flaky | StoreFault::Down) => {
                 self.until + LONGEST_BACK_OFF.min(1000 + 4 * (self.until - self.at))
             }
             _ => self.until,
@@ -129,7 +142,7 @@ impl Fault {
                     target.is_worker() && fastrand::bool(),
                 );
                 match fastrand::bool() {
-                    true => machine.device.set_trap(Trap {
+                    true => machine.device.set_trap(CrashPoint {
                         spared: fastrand::u32(..if seeks_record { 3 } else { 12 }),
                         seeks_record,
                         is_power_cut,
@@ -197,14 +210,14 @@ impl Fault {
                 }
                 Event::EmptyStart
             }
-            Kind::Store(ailment) => {
+            Kind::Store(store_fault) => {
                 let is_shared = !cluster.scenario.has_one_failure && fastrand::u8(..3) > 0;
                 for host in cluster
                     .scenario
                     .hosts()
                     .filter(|&it| it == target || is_shared)
                 {
-                    (cluster.bucket.iter()).for_each(|it| it.afflict(host, ailment, until));
+                    (cluster.bucket.iter()).for_each(|it| it.afflict(host, store_fault, until));
                     cluster.ledger.note_absence(host, self.forgotten_at());
                 }
                 Event::StoreFault

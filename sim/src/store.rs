@@ -25,7 +25,7 @@ const LATEST_LANDING: Millis = 3000;
 
 /// What a machine finds of the store for a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Ailment {
+pub enum StoreFault {
     /// A request takes up to a second.
     Slow,
     /// A third of the requests fail: before they take effect, after it, or to take effect later.
@@ -47,7 +47,7 @@ pub struct Bucket {
 
 #[derive(Default)]
 struct State {
-    ailing_until: BTreeMap<(Host, Ailment), Millis>,
+    ailing_until: BTreeMap<(Host, StoreFault), Millis>,
     /// Changes whose requests have been given up, by the time at which they take effect.
     late: Vec<(Millis, Host, Change)>,
     damaged_reads: BTreeMap<String, u32>,
@@ -76,9 +76,9 @@ impl Bucket {
         })
     }
 
-    pub fn afflict(&self, host: Host, ailment: Ailment, until: Millis) {
+    pub fn afflict(&self, host: Host, store_fault: StoreFault, until: Millis) {
         let mut state = self.state.lock();
-        let ailing_until = state.ailing_until.entry((host, ailment)).or_default();
+        let ailing_until = state.ailing_until.entry((host, store_fault)).or_default();
         *ailing_until = until.max(*ailing_until);
     }
 
@@ -171,26 +171,26 @@ struct Access {
 }
 
 impl Access {
-    fn ailing_until(&self, ailment: Ailment) -> Option<Millis> {
+    fn ailing_until(&self, store_fault: StoreFault) -> Option<Millis> {
         let state = self.bucket.state.lock();
-        let until = state.ailing_until.get(&(self.device.host, ailment));
+        let until = state.ailing_until.get(&(self.device.host, store_fault));
         until.copied().filter(|&until| history::now() < until)
     }
 
-    fn strikes(&self, ailment: Ailment) -> bool {
-        self.ailing_until(ailment).is_some() && fastrand::u8(..3) == 0
+    fn strikes(&self, store_fault: StoreFault) -> bool {
+        self.ailing_until(store_fault).is_some() && fastrand::u8(..3) == 0
     }
 
     /// The way there, or back.
     async fn travel(&self) -> Result<(), StoreError> {
         let longest =
-            (self.ailing_until(Ailment::Slow)).map_or(self.bucket.slowest_request, |_| 1000);
+            (self.ailing_until(StoreFault::Slow)).map_or(self.bucket.slowest_request, |_| 1000);
         sleep(Duration::from_millis(fastrand::u64(..=longest / 2))).await;
-        while self.ailing_until(Ailment::Silent).is_some() {
+        while self.ailing_until(StoreFault::Silent).is_some() {
             sleep(Duration::from_millis(50)).await;
         }
         self.bucket.land();
-        match self.device.is_dead() || self.ailing_until(Ailment::Down).is_some() {
+        match self.device.is_dead() || self.ailing_until(StoreFault::Down).is_some() {
             true => Err(StoreError::Failed("the connection is refused".to_owned())),
             false => Ok(()),
         }
@@ -199,7 +199,7 @@ impl Access {
     async fn look<T>(&self, key: &str, request: Request<'_, T>) -> Result<T, StoreError> {
         self.travel().await?;
         history::record(key);
-        if self.strikes(Ailment::Flaky) {
+        if self.strikes(StoreFault::Flaky) {
             return Err(throttled());
         }
         let outcome = request.await;
@@ -219,7 +219,7 @@ impl Access {
         {
             self.bucket.ledger.note_usurpation(host);
         }
-        if !self.strikes(Ailment::Flaky) {
+        if !self.strikes(StoreFault::Flaky) {
             self.bucket.apply(host, change);
             return self.travel().await;
         }
@@ -254,7 +254,7 @@ impl ObjectStore for Access {
             if key.contains("/segment-") {
                 history::count(Event::SpanFetched);
             }
-            Ok(match self.strikes(Ailment::Damaging) {
+            Ok(match self.strikes(StoreFault::Damaging) {
                 true => self.bucket.damage(key, content),
                 false => content,
             })

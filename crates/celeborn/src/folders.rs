@@ -9,7 +9,8 @@
 //!
 //! A folder's name has a random part, so only the process that made it ever adds data to it.
 
-use croupier_storage::remote::{Listing, Patience, RemoteStore, StoreError};
+use croupier_base::checksum::crc32c;
+use croupier_storage::remote::{Listing, RemoteStore, RetryPolicy, StoreError};
 
 use crate::record::{CommitRecord, Owner};
 
@@ -35,7 +36,7 @@ pub fn as_name(text: &str) -> String {
     let plain: String = text.chars().filter(is_plain).take(LONGEST_NAME).collect();
     match plain == text && text.starts_with(|c: char| c.is_ascii_alphanumeric()) {
         true => plain,
-        false => format!("x{plain}_{:08x}", crc32c::crc32c(text.as_bytes())),
+        false => format!("x{plain}_{:08x}", crc32c(text.as_bytes())),
     }
 }
 
@@ -44,9 +45,9 @@ pub fn as_name(text: &str) -> String {
 pub async fn owner_of(
     store: &RemoteStore,
     folder: &str,
-    patience: Patience<'_>,
+    retries: RetryPolicy<'_>,
 ) -> Result<Option<Owner>, StoreError> {
-    match read_record(store, &format!("{folder}/{OWNER}"), patience).await {
+    match read_record(store, &format!("{folder}/{OWNER}"), retries).await {
         Err(StoreError::Missing(_)) => Ok(None),
         record => Ok(Some(record?.owner.unwrap_or_default())),
     }
@@ -55,10 +56,10 @@ pub async fn owner_of(
 pub async fn read_record(
     store: &RemoteStore,
     key: &str,
-    patience: Patience<'_>,
+    retries: RetryPolicy<'_>,
 ) -> Result<CommitRecord, StoreError> {
     let decode = |bytes: bytes::Bytes| CommitRecord::from_bytes(&bytes).map_err(|e| e.to_string());
-    store.get(key, None, patience, decode).await
+    store.get(key, None, retries, decode).await
 }
 
 /// Deletes what was `listed` in a shuffle's folder.
@@ -66,15 +67,15 @@ pub async fn clear(
     store: &RemoteStore,
     folder: &str,
     listed: Listing,
-    patience: Patience<'_>,
+    retries: RetryPolicy<'_>,
 ) -> Result<(), StoreError> {
     let names = listed.objects.into_iter().map(|(name, _)| name);
     let (owner, rest): (Vec<_>, Vec<_>) = names.partition(|name| name == OWNER);
     if !rest.is_empty() || owner.is_empty() {
-        store.delete(folder, &rest, patience).await?;
+        store.delete(folder, &rest, retries).await?;
     }
     match owner.is_empty() {
         true => Ok(()),
-        false => store.delete(folder, &owner, patience).await,
+        false => store.delete(folder, &owner, retries).await,
     }
 }

@@ -1,5 +1,6 @@
 //! The commit record: the file that says which partition files of a directory are whole.
 
+use croupier_base::checksum::crc32c;
 use croupier_storage::Extent;
 use prost::Message;
 
@@ -40,14 +41,14 @@ impl CommitRecord {
 
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = [&MAGIC[..], &VERSION.to_le_bytes(), &self.encode_to_vec()].concat();
-        bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
+        bytes.extend(crc32c(&bytes).to_le_bytes());
         bytes
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Unreadable> {
         let checked = || {
             let (content, checksum) = bytes.split_last_chunk()?;
-            let is_whole = crc32c::crc32c(content) == u32::from_le_bytes(*checksum);
+            let is_whole = crc32c(content) == u32::from_le_bytes(*checksum);
             is_whole.then_some(content.strip_prefix(MAGIC)?.split_first_chunk()?)
         };
         let (version, body) = checked().ok_or(Unreadable::Damaged)?;

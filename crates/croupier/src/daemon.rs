@@ -28,7 +28,7 @@ pub struct Daemon {
     pub refused_http_requests: Counter,
     pub access: Access,
     extra_labels: celeborn::Labels,
-    source: Source,
+    source: SettingsSource,
     /// Held while files are read, which the lock on the settings must not be.
     reloading: Mutex<()>,
     /// The values in force.
@@ -36,14 +36,14 @@ pub struct Daemon {
 }
 
 /// Where a role's settings come from, at the start and at each reload.
-pub struct Source {
+pub struct SettingsSource {
     declarations: Vec<Declaration>,
     /// The one flag that is no setting, lest it be left in a file.
     pub start_empty: bool,
     read: Box<dyn Fn() -> Result<Settings, SettingError> + Send + Sync>,
 }
 
-impl Source {
+impl SettingsSource {
     pub fn new(
         declarations: Vec<Declaration>,
         start_empty: bool,
@@ -73,7 +73,7 @@ impl Daemon {
     pub fn new(
         role: impl Role + 'static,
         store: Arc<Store>,
-        source: Source,
+        source: SettingsSource,
         settings: &Settings,
         log: &Log,
     ) -> Result<Self, SettingError> {

@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
-use crate::daemon::{Daemon, Source};
+use crate::daemon::{Daemon, SettingsSource};
 use crate::listeners::{ListenError, Listeners};
 use crate::logging::{self, Log};
 use crate::remote_store::probe::Probe;
@@ -50,8 +50,8 @@ pub enum StartError {
 
 /// Reads the settings, and runs `serve` with a log that is flushed afterwards.
 pub fn with_log(
-    source: Source,
-    serve: impl FnOnce(Source, &Settings, &Log) -> Result<(), StartError>,
+    source: SettingsSource,
+    serve: impl FnOnce(SettingsSource, &Settings, &Log) -> Result<(), StartError>,
 ) -> Result<(), StartError> {
     let settings = source.read()?;
     let log = Log::install(settings.get(&logging::LEVEL)?)?;

@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::denials::Denials;
-use crate::health::Vitals;
+use crate::health::ThreadReports;
 use crate::open_files::OpenFiles;
 use crate::pipes::Pipes;
 use crate::queue::FairQueue;
@@ -37,7 +37,7 @@ pub(crate) struct Shared {
     pub(crate) state: Mutex<State>,
     pub(crate) idlers: Idlers,
     pub(crate) options: Options,
-    pub(crate) vitals: Vitals,
+    pub(crate) reports: ThreadReports,
     pub(crate) denials: Denials,
     pub(crate) files: OpenFiles,
     pub(crate) loader: Arc<PageLoader>,
@@ -139,7 +139,7 @@ impl Disk {
                 .map_or_else(croupier_sys::boot_id, |faults| faults.boot_id()),
             state: Mutex::default(),
             idlers: Idlers::default(),
-            vitals: Vitals::new(max_threads, options.hung_after, options.probe_interval),
+            reports: ThreadReports::new(max_threads, options.hung_after, options.probe_interval),
             denials: Denials::default(),
             files: OpenFiles::new(kept_open),
             options,
@@ -161,7 +161,7 @@ impl Disk {
 
     /// Its condition.
     pub fn health(&self) -> DiskHealth {
-        self.0.vitals.health()
+        self.0.reports.health()
     }
 
     /// Jobs that wait for a thread.
@@ -171,12 +171,12 @@ impl Disk {
 
     /// How long the oldest operation under way has taken.
     pub fn longest_operation(&self) -> Duration {
-        self.0.vitals.longest_operation()
+        self.0.reports.longest_operation()
     }
 
     /// How long operations have waited without the device completing any.
     pub fn stalled_for(&self) -> Duration {
-        self.0.vitals.stalled_for()
+        self.0.reports.stalled_for()
     }
 
     /// The machine's [boot id](croupier_sys::boot_id), which tests can change.

@@ -218,9 +218,9 @@ impl Drop for Disks {
 
 /// Work that recurs, but is not queued again before its last round has ended.
 #[derive(Default)]
-struct Chore(Arc<()>);
+struct RecurringJob(Arc<()>);
 
-impl Chore {
+impl RecurringJob {
     fn queue(&self, disk: &Disk, work: impl FnOnce(&Io<'_>) + Send + 'static) {
         if Arc::strong_count(&self.0) == 1 {
             let unfinished = self.0.clone();
@@ -234,18 +234,18 @@ impl Chore {
 
 /// Touches no disk itself, so that it can report one that hangs.
 fn watch(roots: Vec<Arc<Root>>, disks: &[Disk], interval: Duration) -> impl FnMut() + use<> {
-    let probes: Vec<Chore> = roots.iter().map(|_| Chore::default()).collect();
+    let probes: Vec<RecurringJob> = roots.iter().map(|_| RecurringJob::default()).collect();
     let mut watched: Vec<_> = disks
         .iter()
-        .map(|disk| (disk.clone(), Chore::default(), DiskHealth::Healthy))
+        .map(|disk| (disk.clone(), RecurringJob::default(), DiskHealth::Healthy))
         .collect();
     let mut last_probe = Instant::now();
     move || {
         if last_probe.elapsed() >= interval {
             last_probe = Instant::now();
-            for (root, chore) in roots.iter().zip(&probes) {
+            for (root, recurring) in roots.iter().zip(&probes) {
                 let probed = root.clone();
-                chore.queue(&root.disk, move |io| {
+                recurring.queue(&root.disk, move |io| {
                     drop(probed.probe(io));
                     io.disk().0.denials.check_again(io);
                 });

@@ -24,7 +24,7 @@ pub enum DiskHealth {
 }
 
 /// What a disk's threads report, readable without waiting for any of them.
-pub(crate) struct Vitals {
+pub(crate) struct ThreadReports {
     epoch: Instant,
     /// For each thread, when its present operation began.
     busy_since: Box<[AtomicU64]>,
@@ -37,7 +37,7 @@ pub(crate) struct Vitals {
     error_memory: Duration,
 }
 
-impl Vitals {
+impl ThreadReports {
     pub(crate) fn new(threads: usize, hung_after: Duration, probe_interval: Duration) -> Self {
         Self {
             epoch: Instant::now(),
@@ -125,29 +125,29 @@ mod tests {
     const HOUR: Duration = Duration::from_secs(3600);
 
     /// Two threads whose operations began two hours ago.
-    fn busy() -> Vitals {
-        let vitals = Vitals {
+    fn busy() -> ThreadReports {
+        let reports = ThreadReports {
             epoch: Instant::now() - 2 * HOUR,
-            ..Vitals::new(2, HOUR, HOUR)
+            ..ThreadReports::new(2, HOUR, HOUR)
         };
-        (0..2).for_each(|thread| vitals.set_busy(thread, Some(vitals.epoch)));
-        vitals
+        (0..2).for_each(|thread| reports.set_busy(thread, Some(reports.epoch)));
+        reports
     }
 
     #[test]
     fn a_long_operation_is_no_hang_while_the_device_completes_others() {
-        let vitals = busy();
-        assert_eq!(vitals.health(), DiskHealth::Hung);
-        vitals.note_progress(1);
-        assert_eq!(vitals.health(), DiskHealth::Healthy);
-        assert!(vitals.longest_operation() >= 2 * HOUR);
+        let reports = busy();
+        assert_eq!(reports.health(), DiskHealth::Hung);
+        reports.note_progress(1);
+        assert_eq!(reports.health(), DiskHealth::Healthy);
+        assert!(reports.longest_operation() >= 2 * HOUR);
     }
 
     #[test]
     fn an_answer_from_the_page_cache_does_not_hide_a_hang() {
-        let vitals = busy();
-        vitals.set_busy(1, Some(Instant::now() + HOUR));
-        vitals.note_progress(1);
-        assert_eq!(vitals.health(), DiskHealth::Hung);
+        let reports = busy();
+        reports.set_busy(1, Some(Instant::now() + HOUR));
+        reports.note_progress(1);
+        assert_eq!(reports.health(), DiskHealth::Hung);
     }
 }

@@ -32,7 +32,7 @@ pub struct Io<'a> {
 impl<'a> Io<'a> {
     pub(crate) fn begin(disk: &'a Disk, thread: usize) -> Self {
         let started = Instant::now();
-        disk.0.vitals.set_busy(thread, Some(started));
+        disk.0.reports.set_busy(thread, Some(started));
         Self {
             disk,
             thread,
@@ -205,7 +205,7 @@ impl<'a> Io<'a> {
 
     /// Keeps a long job of many operations from counting as hung.
     pub(crate) fn note_progress(&self) {
-        self.disk.0.vitals.note_progress(self.thread);
+        self.disk.0.reports.note_progress(self.thread);
     }
 
     pub(crate) fn inject(&self, op: Op, path: &Path) -> io::Result<()> {
@@ -239,7 +239,7 @@ impl<'a> Io<'a> {
         self.note_progress();
         outcome.map_err(|error| match Errno::from_io_error(&error) {
             Some(Errno::IO) => {
-                self.disk.0.vitals.note_device_error();
+                self.disk.0.reports.note_device_error();
                 error
             }
             Some(Errno::MFILE | Errno::NFILE) => io::Error::new(ErrorKind::ResourceBusy, error),
@@ -259,6 +259,6 @@ fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {
 
 impl Drop for Io<'_> {
     fn drop(&mut self) {
-        self.disk.0.vitals.set_busy(self.thread, None);
+        self.disk.0.reports.set_busy(self.thread, None);
     }
 }

@@ -78,7 +78,7 @@ impl Root {
             failures: 0.into(),
             mount: mount.clone().into(),
         };
-        root.disk.0.vitals.roots.fetch_add(1, Relaxed);
+        root.disk.0.reports.roots.fetch_add(1, Relaxed);
         root.set_failure(UNREACHABLE, mount.is_none());
         Arc::new(root)
     }
@@ -119,7 +119,7 @@ impl Root {
         let changed = |old: u8| if applies { old | reason } else { old & !reason };
         let (Ok(old) | Err(old)) =
             (self.failures).fetch_update(Relaxed, Relaxed, |old| Some(changed(old)));
-        let count = &self.disk.0.vitals.failed_roots;
+        let count = &self.disk.0.reports.failed_roots;
         match (old != 0, changed(old) != 0) {
             (false, true) => count.fetch_add(1, Relaxed),
             (true, false) => count.fetch_sub(1, Relaxed),
@@ -154,7 +154,7 @@ impl Dir {
 
     /// The condition of its root and of the device, whatever has become of other roots there.
     pub fn health(&self) -> DiskHealth {
-        match self.disk().0.vitals.device_health() {
+        match self.disk().0.reports.device_health() {
             DiskHealth::Healthy if self.root.has_failed() => DiskHealth::Failed,
             other => other,
         }

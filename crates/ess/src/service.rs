@@ -41,7 +41,7 @@ impl Service {
     pub(crate) fn note_failure(&self, peer: IpAddr, app_id: &str, error: &Error) -> String {
         if let Error::Security(rule) = error {
             let refusal = Refusal::new(Cause::NotAuthorized, rule);
-            self.security.door.note(peer, refusal);
+            self.security.handshakes.note(peer, refusal);
         }
         self.metrics.note_failure(app_id, error)
     }

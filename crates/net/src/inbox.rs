@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use croupier_base::budget::{Account, Lease, Reserve};
 
-use crate::overdraft::{Overdraft, Turn, Waiter};
+use crate::overdraft::{Overdraft, OverdraftPermit, Waiter};
 
 /// While memory is scarce, little is read beyond what the caller wants.
 const SMALLEST_READ: usize = 512;
@@ -25,7 +25,7 @@ pub(crate) struct Inbox {
     wait: Option<Box<(Reserve, Waiter)>>,
     has_polled_wait: bool,
     overdraft: Overdraft,
-    turn: Option<Turn>,
+    permit: Option<OverdraftPermit>,
 }
 
 impl Inbox {
@@ -39,7 +39,7 @@ impl Inbox {
             wait: None,
             has_polled_wait: false,
             overdraft,
-            turn: None,
+            permit: None,
         }
     }
 
@@ -50,9 +50,9 @@ impl Inbox {
     /// `elsewhere`, here and below, is the input that the layers hold.
     pub(crate) fn consume(&mut self, count: usize, elsewhere: usize) {
         self.start += count;
-        if self.is_prepaid() || self.turn.is_some() {
+        if self.is_prepaid() || self.permit.is_some() {
             self.prepaid = 0;
-            let _until_freed = self.turn.take();
+            let _until_freed = self.permit.take();
             self.rest(0, elsewhere);
         }
     }
@@ -123,7 +123,7 @@ impl Inbox {
     }
 
     fn try_pay(&mut self, bytes: usize) -> bool {
-        if self.turn.is_some() {
+        if self.permit.is_some() {
             self.lease.settle(bytes.max(self.lease.bytes()));
         }
         self.lease.try_grow_to(bytes)
@@ -136,9 +136,9 @@ impl Inbox {
             let waiter = self.overdraft.waiter(account.pool(), held, missing);
             Box::new((account.reserve(missing), waiter))
         });
-        match (Pin::new(reserve).poll(cx), &mut waiter.turn) {
+        match (Pin::new(reserve).poll(cx), &mut waiter.permit) {
             (Poll::Ready(granted), _) => self.lease.absorb(granted),
-            (Poll::Pending, Some(turn)) => self.turn = Some(ready!(turn.as_mut().poll(cx))),
+            (Poll::Pending, Some(permit)) => self.permit = Some(ready!(permit.as_mut().poll(cx))),
             (Poll::Pending, None) => return Poll::Pending,
         }
         self.wait = None;
@@ -168,7 +168,7 @@ impl Inbox {
         let held = self.bytes.capacity() + elsewhere;
         self.lease.settle(held.saturating_sub(self.prepaid));
         if held == 0 {
-            self.turn = None;
+            self.permit = None;
         }
     }
 

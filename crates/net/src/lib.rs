@@ -5,6 +5,7 @@
 
 pub mod admission;
 mod closed;
+mod control;
 mod inbox;
 mod layers;
 mod link;
@@ -12,7 +13,6 @@ mod outbox;
 mod overdraft;
 mod reaper;
 mod relay;
-mod remote;
 mod server;
 mod source;
 mod status;
@@ -21,11 +21,11 @@ mod system;
 mod traffic;
 
 pub use closed::Closed;
+pub use control::ServerControl;
 pub use link::Link;
 pub use outbox::{Buffer, Outbox, Part};
 pub use reaper::STALL_TIMEOUT;
 pub use relay::relay;
-pub use remote::Remote;
 pub use server::{Counters, Options, Server};
 pub use source::{Sink, Source, Step};
 pub use system::Listener;

@@ -12,19 +12,19 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 #[derive(Clone, Default)]
 pub(crate) struct Overdraft {
     held_by_waiters: Arc<AtomicUsize>,
-    turn: Arc<Mutex<()>>,
+    permit: Arc<Mutex<()>>,
 }
 
 /// The right to overdraw.
-pub(crate) type Turn = OwnedMutexGuard<()>;
+pub(crate) type OverdraftPermit = OwnedMutexGuard<()>;
 
 /// A connection that holds input while it waits for more memory.
 pub(crate) struct Waiter {
     held_by_waiters: Arc<AtomicUsize>,
     held: usize,
     /// Only if no release could end its wait. The latest waiter counts all the earlier ones, so
-    /// it either fits in the end or gets a turn.
-    pub(crate) turn: Option<BoxFuture<'static, Turn>>,
+    /// it either fits in the end or gets the permit.
+    pub(crate) permit: Option<BoxFuture<'static, OverdraftPermit>>,
 }
 
 impl Overdraft {
@@ -34,7 +34,7 @@ impl Overdraft {
         Waiter {
             held_by_waiters: self.held_by_waiters.clone(),
             held,
-            turn: is_deadlocked.then(|| self.turn.clone().lock_owned().boxed()),
+            permit: is_deadlocked.then(|| self.permit.clone().lock_owned().boxed()),
         }
     }
 }

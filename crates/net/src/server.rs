@@ -15,8 +15,8 @@ use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, Id, JoinSet};
 use tokio::time::Instant;
 
+use crate::control::{Order, Orders, ServerControl};
 use crate::overdraft::Overdraft;
-use crate::remote::{Order, Orders, Remote};
 use crate::status::Status;
 use crate::system::{self, AcceptThread, Detached, Incoming, Listener, NetworkThread, Socket};
 use crate::{Closed, Link, reaper};
@@ -69,7 +69,7 @@ pub struct Counters {
 /// A port being served. Dropping it closes every connection at once.
 pub struct Server {
     address: SocketAddr,
-    remote: Remote,
+    remote: ServerControl,
     stop: Option<oneshot::Sender<Duration>>,
     thread: Option<AcceptThread>,
 }
@@ -96,7 +96,7 @@ impl Server {
             overdraft: Overdraft::default(),
         };
         let (stop, stopped) = oneshot::channel();
-        let (remote, orders) = Remote::new();
+        let (remote, orders) = ServerControl::new();
         let thread = AcceptThread::start(listener, &options, |listener| async move {
             let deadline = acceptor.accept(listener, stopped, orders).await;
             acceptor.stop(deadline).await;
@@ -115,7 +115,7 @@ impl Server {
     }
 
     /// Moves connections to and from it.
-    pub fn remote(&self) -> &Remote {
+    pub fn remote(&self) -> &ServerControl {
         &self.remote
     }
 

@@ -19,7 +19,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What the masters at some Raft addresses said, or why they did not.
-type Survey = BTreeMap<String, Result<Greeting, CallError>>;
+type Greetings = BTreeMap<String, Result<Greeting, CallError>>;
 
 impl Greeting {
     pub fn group(&self) -> u64 {
@@ -85,40 +85,40 @@ impl Shared {
         let listed = self.peers.iter().map(|peer| peer.raft_address.as_str());
         let known = members.nodes().filter(|(id, _)| **id != self.id);
         let known = known.map(|(_, node)| node.raft_address());
-        let survey = self.survey(listed.chain(known).collect()).await;
-        self.check_cluster(&survey, is_few)?;
+        let replies = self.greet_all(listed.chain(known).collect()).await;
+        self.check_cluster(&replies, is_few)?;
         if is_settled || self.term().is_some() && self.admit(self.greeting()).await.is_ok() {
             return Ok(None);
         }
-        let greetings = || survey.values().flatten();
+        let greetings = || replies.values().flatten();
         if self.group() == 0 && greetings().all(|greeting| greeting.group() == 0) {
-            return self.found(survey).await;
+            return self.found(replies).await;
         }
         let is_ours = |greeting: &&Greeting| [0, greeting.group()].contains(&self.group());
         let leaders = greetings().filter(is_ours).map(|one| one.leader.as_str());
         let leaders = BTreeSet::from_iter(leaders.filter(|leader| !leader.is_empty()));
         match leaders.is_empty() {
-            true => Ok(Some(format!("waiting for a leader{}", silent(&survey)))),
+            true => Ok(Some(format!("waiting for a leader{}", silent(&replies)))),
             false => self.join(leaders).await,
         }
     }
 
-    async fn survey(&self, mut addresses: BTreeSet<&str>) -> Survey {
+    async fn greet_all(&self, mut addresses: BTreeSet<&str>) -> Greetings {
         addresses.remove(self.profile.raft_address.as_str());
         let ask = async |address: String| {
             let greeting = self.greet(&address).await;
             (address, greeting)
         };
         let addresses = Vec::from_iter(addresses.into_iter().map(str::to_owned));
-        Survey::from_iter(join_all(addresses.into_iter().map(ask)).await)
+        Greetings::from_iter(join_all(addresses.into_iter().map(ask)).await)
     }
 
     /// This master is the stray if most listed masters are in one other group. Of two small groups
     /// that list each other, the one that does not serve yet gives way, or else either one.
-    fn check_cluster(&self, survey: &Survey, is_few: bool) -> Result<(), Error> {
+    fn check_cluster(&self, replies: &Greetings, is_few: bool) -> Result<(), Error> {
         let (own, mut others) = (self.group(), BTreeMap::<_, Vec<_>>::new());
         for Peer { raft_address, .. } in &self.peers {
-            if let Some(Ok(greeting)) = survey.get(raft_address)
+            if let Some(Ok(greeting)) = replies.get(raft_address)
                 && own != 0
                 && ![0, own].contains(&greeting.group())
             {
@@ -139,12 +139,12 @@ impl Shared {
 
     /// A group is founded only by all listed masters together, since one that is down may hold
     /// the state of a group that exists.
-    async fn found(&self, mut survey: Survey) -> Result<Option<String>, Error> {
-        let lists = survey.values().flatten().map(|greeting| &greeting.peers);
+    async fn found(&self, mut replies: Greetings) -> Result<Option<String>, Error> {
+        let lists = replies.values().flatten().map(|greeting| &greeting.peers);
         if let Some(other) = lists.into_iter().find(|list| **list != self.peers).cloned() {
             let theirs = other.iter().take(MAX_MEMBERS);
-            survey = (self.survey(theirs.map(|peer| &*peer.raft_address).collect())).await;
-            let holders = survey.values().flatten().filter(|one| one.peers == other);
+            replies = (self.greet_all(theirs.map(|peer| &*peer.raft_address).collect())).await;
+            let holders = replies.values().flatten().filter(|one| one.peers == other);
             let (own, others) = (describe(&self.peers), describe(&other));
             return match 2 * holders.count() > other.len() {
                 true => Err(Error::WrongPeers { own, others }),
@@ -153,7 +153,7 @@ impl Shared {
                 ))),
             };
         }
-        let all = survey.values().flatten().cloned().chain([self.greeting()]);
+        let all = replies.values().flatten().cloned().chain([self.greeting()]);
         let (group, mut members) = (fastrand::u64(1..), BTreeMap::new());
         for Greeting { id, node, .. } in all {
             members.extend(node.map(|node| (id, pb::Node { group, ..node })));
@@ -161,7 +161,7 @@ impl Shared {
         let is_there = |peer: &Peer| members.values().any(|node| node.name() == peer.name);
         if !self.peers.iter().all(is_there) {
             let wait = "a new group waits until all its masters run, each under its own id";
-            return Ok(Some(format!("{wait}{}", silent(&survey))));
+            return Ok(Some(format!("{wait}{}", silent(&replies))));
         }
         let is_first = (self.peers.first()).is_some_and(|first| first.name == self.profile.name);
         if is_first && self.raft.initialize(members).await.is_ok() {
@@ -207,7 +207,7 @@ fn describe(peers: &[Peer]) -> String {
     )
 }
 
-fn silent(survey: &Survey) -> String {
-    let errors = survey.values().filter_map(|one| one.as_ref().err());
+fn silent(replies: &Greetings) -> String {
+    let errors = replies.values().filter_map(|one| one.as_ref().err());
     errors.map(|error| format!("; {error}")).collect()
 }

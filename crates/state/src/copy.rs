@@ -11,10 +11,10 @@ use tracing::{error, info, warn};
 use crate::keys::{CONTROL_KEY, Keys, STORAGE_KEY};
 use crate::log::{Entries, Header, LOG};
 use crate::reseal::reseal;
+use crate::scan::{DirectoryScan, Fault, LogFile};
 use crate::shared::{Backlog, Condition, Shared};
 use crate::start::Options;
 use crate::storage::{Directory, Draft, File, Readers, Storage, set_aside};
-use crate::survey::{Fault, LogFile, Survey};
 use crate::table::Table;
 
 /// A log is compacted when it exceeds twice its live records by this much.
@@ -26,7 +26,7 @@ const READ_ATTEMPTS: u32 = 3;
 /// The pause between attempts doubles this many times.
 const MAX_BACKOFF_DOUBLINGS: u32 = 4;
 
-pub struct Keeper {
+pub struct CopyThread {
     pub shared: Arc<Shared>,
     pub storage: Arc<dyn Storage>,
     pub options: Options,
@@ -42,7 +42,7 @@ struct OpenLog {
     header: Header,
 }
 
-impl Keeper {
+impl CopyThread {
     pub fn run(mut self) {
         loop {
             // Held through the pause, so that a failed directory stays locked.
@@ -68,12 +68,12 @@ impl Keeper {
         let directory = &**held.insert(self.storage.attach(&self.path)?.ok_or(Fault::InUse)?);
         let give_up = self.options.start_empty || self.failures >= READ_ATTEMPTS;
         let open = |name: &str| directory.open(name);
-        let (survey, table) = Survey::take(&open, give_up, &|| self.note_progress())?;
-        let Some((keys, resume_at)) = self.join(&survey, table) else {
+        let (scan, table) = DirectoryScan::take(&open, give_up, &|| self.note_progress())?;
+        let Some((keys, resume_at)) = self.join(&scan, table) else {
             return Ok(());
         };
-        self.report_damage(&survey, &keys);
-        if self.was_left_out(&survey.log) {
+        self.report_damage(&scan, &keys);
+        if self.was_left_out(&scan.log) {
             set_aside(directory, LOG)?;
         }
         let empty = Header::empty(keys.storage.fingerprint(), keys.control.fingerprint());
@@ -81,11 +81,11 @@ impl Keeper {
             Some(header) => (resume(directory, header)?, 0),
             None => self.rewrite(directory, empty)?,
         };
-        let (storage, control) = (&survey.storage_key, &survey.control_key);
+        let (storage, control) = (&scan.storage_key, &scan.control_key);
         storage.restore(directory, STORAGE_KEY, &keys.storage, Readers::Owner)?;
         control.restore(directory, CONTROL_KEY, &keys.control, Readers::ControlGroup)?;
         log.keep_room();
-        if std::mem::take(&mut self.failures) > 0 || survey.damage().is_some() {
+        if std::mem::take(&mut self.failures) > 0 || scan.damage().is_some() {
             info!("state directory {} is rebuilt", self.path.display());
         }
         self.acknowledge(sequence);
@@ -93,10 +93,10 @@ impl Keeper {
     }
 
     /// Contributes what was read to the state, and learns the keys and whether the log is current.
-    fn join(&self, survey: &Survey, mut table: Table) -> Option<(Keys, Option<Header>)> {
+    fn join(&self, scan: &DirectoryScan, mut table: Table) -> Option<(Keys, Option<Header>)> {
         let mut core = self.shared.core.lock();
         if let Some(keys) = core.keys.clone() {
-            MutexGuard::unlocked(&mut core, || reseal(&mut table, survey, &keys.storage));
+            MutexGuard::unlocked(&mut core, || reseal(&mut table, scan, &keys.storage));
             // The start went ahead without this copy, which may alone hold acknowledged commits.
             let had_news = core.table.absorb(&table);
             if had_news {
@@ -107,7 +107,7 @@ impl Keeper {
             }
             // After a failure the cache may show bytes that the disk does not have.
             if self.failures == 0 {
-                core.resume_if_current(self.index, survey, &keys);
+                core.resume_if_current(self.index, scan, &keys);
             }
             drop(core);
             if had_news {
@@ -121,7 +121,7 @@ impl Keeper {
             core = self.shared.core.lock();
         } else {
             let slot = &mut core.slots[self.index];
-            slot.report = Some(Ok((survey.clone(), table)));
+            slot.report = Some(Ok((scan.clone(), table)));
             slot.status.condition = Condition::Rebuilding;
             slot.busy_since = None;
             self.shared.progress.notify_all();
@@ -143,8 +143,8 @@ impl Keeper {
         }
     }
 
-    fn report_damage(&self, survey: &Survey, keys: &Keys) {
-        let beside_the_others = || match &survey.log {
+    fn report_damage(&self, scan: &DirectoryScan, keys: &Keys) {
+        let beside_the_others = || match &scan.log {
             LogFile::Intact(header, history)
                 if history.highest().is_some()
                     && header.storage_key != keys.storage.fingerprint() =>
@@ -159,7 +159,7 @@ impl Keeper {
             }
             _ => None,
         };
-        if let Some(damage) = survey.damage().or_else(beside_the_others) {
+        if let Some(damage) = scan.damage().or_else(beside_the_others) {
             let path = self.path.display();
             warn!("state directory {path} will be rebuilt: {damage}");
             self.shared.core.lock().slots[self.index].status.damage = Some(damage);

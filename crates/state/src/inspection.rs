@@ -5,10 +5,10 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use crate::log::ReadError;
+use crate::scan::{DirectoryScan, Fault, LogFile};
 use crate::storage::File;
 use crate::storage::local::LOCK;
 use crate::storage::local::{FSTAB, awaited_mount};
-use crate::survey::{Fault, LogFile, Survey};
 use crate::table::Table;
 
 /// What one directory holds.
@@ -30,15 +30,16 @@ impl Inspection {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(io::Error::new(error.kind(), format!("{name}: {error}"))),
         };
-        let (survey, table) = Survey::take(&open, false, &|| {}).map_err(|fault| match fault {
-            Fault::Io(error) => error,
-            Fault::Log(ReadError::Newer(_)) => io::Error::new(ErrorKind::Unsupported, fault),
-            _ => io::Error::other(fault),
-        })?;
+        let (scan, table) =
+            DirectoryScan::take(&open, false, &|| {}).map_err(|fault| match fault {
+                Fault::Io(error) => error,
+                Fault::Log(ReadError::Newer(_)) => io::Error::new(ErrorKind::Unsupported, fault),
+                _ => io::Error::other(fault),
+            })?;
         Ok(Self {
-            has_log: !matches!(survey.log, LogFile::Absent),
+            has_log: !matches!(scan.log, LogFile::Absent),
             is_in_use: is_locked(directory),
-            damage: survey.damage(),
+            damage: scan.damage(),
             table,
         })
     }

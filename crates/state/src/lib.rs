@@ -15,11 +15,11 @@ mod keys;
 mod log;
 mod record;
 mod reseal;
+mod scan;
 mod shared;
 mod start;
 mod storage;
 mod store;
-mod survey;
 mod table;
 #[cfg(test)]
 mod tests;

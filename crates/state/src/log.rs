@@ -2,11 +2,39 @@
 //!
 //! The header is updated only after the frames it covers are durable. So whatever lies beyond
 //! its end was never acknowledged, and any fault before its end is damage, not a torn write.
+//!
+//! # Format 1
+//!
+//! Integers are little-endian, and checksums are CRC-32C.
+//!
+//! | Offset | Bytes | Header field |
+//! |---|---|---|
+//! | 0 | 8 | `CROUPIER` |
+//! | 8 | 4 | Format version |
+//! | 12 | 4 | Checksum of bytes 0 to 11. Every later version keeps these first 16 bytes |
+//! | 16 | 8 | End of the acknowledged part |
+//! | 24 | 4 | Checksum of the last frame before that end |
+//! | 28 | 8 | First 8 bytes of the storage key's SHA-256 |
+//! | 36 | 8 | The same for the control key |
+//! | 44 | 4 | Checksum of bytes 0 to 43 |
+//!
+//! A frame is its payload's length (4 bytes), a checksum of all payloads up to and including this
+//! one (4), and the payload. The payload's first byte says what the rest is a list of:
+//!
+//! 1. Records: sequence number (8), key length (4), value length (4; all ones for a removal), key
+//!    and value.
+//! 2. Spans: the first and the last (8 each) of a range of sequence numbers that this copy has seen.
+//!
+//! Each commit takes the next sequence number. A run's numbers start at the clock's nanoseconds, or
+//! above the highest stored number if that is larger. When copies are merged, a record is dropped
+//! if the other copy has seen its number and no longer holds it. Of what remains for a key, the
+//! highest number wins. A log larger than twice its live records plus 1 MiB is replaced by one that
+//! holds only those.
 
 use std::io;
 
 use bytes::{Buf, BufMut};
-use crc32c::{crc32c, crc32c_append};
+use croupier_base::checksum::{crc32c, crc32c_append};
 
 use crate::history::Span;
 use crate::keys::Fingerprint;

@@ -4,14 +4,14 @@ use croupier_auth::sealed;
 
 use crate::keys::Key;
 use crate::record::Record;
-use crate::survey::Survey;
+use crate::scan::DirectoryScan;
 use crate::table::Table;
 
-/// Seals under `key` what the surveyed copy has sealed under its own.
+/// Seals under `key` what the scanned copy has sealed under its own.
 ///
 /// A secret is sealed with its record's key as the context, and no other value passes for one.
-pub fn reseal(table: &mut Table, survey: &Survey, key: &Key) {
-    let Some(own) = survey.own_storage_key().filter(|&own| own != key) else {
+pub fn reseal(table: &mut Table, scan: &DirectoryScan, key: &Key) {
+    let Some(own) = scan.own_storage_key().filter(|&own| own != key) else {
         return;
     };
     let resealed = |record: &Record| {

@@ -12,7 +12,7 @@ use crate::history::Span;
 use crate::keys::Keys;
 use crate::log::{Entries, Header};
 use crate::record::Record;
-use crate::survey::{Fault, Survey};
+use crate::scan::{DirectoryScan, Fault};
 use crate::table::Table;
 use crate::waiters::{Demand, Waiters};
 
@@ -89,7 +89,7 @@ pub struct Slot {
     /// When the thread last made progress, unless it is idle.
     pub busy_since: Option<Instant>,
     /// What the thread found, on its way to the start's decision.
-    pub report: Option<Result<(Survey, Table), Fault>>,
+    pub report: Option<Result<(DirectoryScan, Table), Fault>>,
     /// Set when the existing log needs no rewrite.
     pub resume_at: Option<Header>,
     /// `None` when appending cannot bring the copy up to date.
@@ -269,9 +269,9 @@ impl Core {
     }
 
     /// Lets a copy go on with its existing log, if that lacks nothing.
-    pub fn resume_if_current(&mut self, index: usize, survey: &Survey, keys: &Keys) {
+    pub fn resume_if_current(&mut self, index: usize, scan: &DirectoryScan, keys: &Keys) {
         let slot = &mut self.slots[index];
-        slot.resume_at = survey.resumable(&self.table.history, keys);
+        slot.resume_at = scan.resumable(&self.table.history, keys);
         slot.backlog = slot.resume_at.map(|_| Backlog::default());
     }
 }

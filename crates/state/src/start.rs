@@ -10,8 +10,8 @@ use tracing::{error, warn};
 use crate::keys::{Key, Keys, random_bytes};
 use crate::log::{Header, ReadError, VERSION};
 use crate::reseal::reseal;
+use crate::scan::{DirectoryScan, Fault, LogFile};
 use crate::shared::{Condition, Core, RECHECK, Shared, Slot};
-use crate::survey::{Fault, LogFile, Survey};
 
 /// With nothing else to go on, the start waits this many times `hung_after` for a directory.
 const LAST_HOPE_FACTOR: u32 = 6;
@@ -141,7 +141,7 @@ fn await_reports(
                 _ => {}
             }
         }
-        if stored_keys(core).is_some() || (options.start_empty && surveys(core).next().is_some()) {
+        if stored_keys(core).is_some() || (options.start_empty && scans(core).next().is_some()) {
             viable_since.get_or_insert_with(Instant::now);
         }
         // Any copy may be the only one with the latest commits, so a working one is waited for.
@@ -158,25 +158,25 @@ fn await_reports(
     }
 }
 
-fn surveys(core: &Core) -> impl Iterator<Item = &Survey> {
+fn scans(core: &Core) -> impl Iterator<Item = &DirectoryScan> {
     let reports = core.slots.iter().filter_map(|slot| slot.report.as_ref());
-    reports.flatten().map(|(survey, _)| survey)
+    reports.flatten().map(|(scan, _)| scan)
 }
 
 /// The keys of the most recent log whose storage key is in some directory, if there is such a log.
 fn stored_keys(core: &Core) -> Option<Keys> {
     let storage_key = |header: &Header| {
-        surveys(core).find_map(|survey| survey.storage_key.matching(header.storage_key))
+        scans(core).find_map(|scan| scan.storage_key.matching(header.storage_key))
     };
-    let (_, header, storage) = surveys(core)
-        .filter_map(|survey| match &survey.log {
+    let (_, header, storage) = scans(core)
+        .filter_map(|scan| match &scan.log {
             LogFile::Intact(header, history) => {
                 Some((history.highest(), header, storage_key(header)?))
             }
             _ => None,
         })
         .max_by_key(|(highest, ..)| *highest)?;
-    let control = surveys(core).find_map(|survey| survey.control_key.matching(header.control_key));
+    let control = scans(core).find_map(|scan| scan.control_key.matching(header.control_key));
     Some(Keys {
         storage: storage.clone(),
         // Nothing stored depends on the control key, so a lost one is simply replaced.
@@ -187,7 +187,7 @@ fn stored_keys(core: &Core) -> Option<Keys> {
 /// Decides whether to start although no copy is good. Returns what is given up, if anything is.
 fn check_empty_start(core: &Core, options: &Options) -> Result<Option<String>, OpenError> {
     let troubles = describe(core, |slot| match &slot.report {
-        Some(Ok((survey, _))) => survey.damage(),
+        Some(Ok((scan, _))) => scan.damage(),
         Some(Err(fault)) => Some(fault.to_string()),
         None => unanswered(slot, Duration::ZERO),
     });
@@ -204,13 +204,13 @@ fn check_empty_start(core: &Core, options: &Options) -> Result<Option<String>, O
 }
 
 fn merge_reports(core: &mut Core, keys: &Keys, keep_records: bool) {
-    let mut surveys = Vec::new();
+    let mut scans = Vec::new();
     for (index, slot) in core.slots.iter_mut().enumerate() {
-        let Some(Ok((survey, mut table))) = slot.report.take() else {
+        let Some(Ok((scan, mut table))) = slot.report.take() else {
             continue;
         };
-        reseal(&mut table, &survey, &keys.storage);
-        surveys.push((index, survey));
+        reseal(&mut table, &scan, &keys.storage);
+        scans.push((index, scan));
         if keep_records {
             // Usually one copy has all that the other has, and then there is nothing to merge.
             if table.history.covers(&core.table.history) {
@@ -219,8 +219,8 @@ fn merge_reports(core: &mut Core, keys: &Keys, keep_records: bool) {
             core.table.absorb(&table);
         }
     }
-    for (index, survey) in surveys {
-        core.resume_if_current(index, &survey, keys);
+    for (index, scan) in scans {
+        core.resume_if_current(index, &scan, keys);
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::commit::{Batch, Commit};
-use crate::copy::Keeper;
+use crate::copy::CopyThread;
 use crate::keys::{Key, Keys};
 use crate::shared::{Condition, CopyStatus, Shared, Slot};
 use crate::start::{OpenError, Options, start};
@@ -70,7 +70,7 @@ impl Store {
         }
         let shared = Arc::new(Shared::new(paths.iter().cloned()));
         let spawned = paths.into_iter().enumerate().try_for_each(|(index, path)| {
-            let keeper = Keeper {
+            let copy_thread = CopyThread {
                 shared: shared.clone(),
                 storage: storage.clone(),
                 options: options.clone(),
@@ -79,7 +79,7 @@ impl Store {
                 failures: 0,
             };
             let thread = std::thread::Builder::new().name(format!("state-{index}"));
-            thread.spawn(|| keeper.run()).map(drop)
+            thread.spawn(|| copy_thread.run()).map(drop)
         });
         let spawned = spawned.and_then(|()| {
             let (shared, patience) = (shared.clone(), options.commit_patience);

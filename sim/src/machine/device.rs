@@ -21,14 +21,14 @@ pub struct Device {
 
 /// Ends a process amid a disk job.
 #[derive(Clone, Copy)]
-pub struct Trap {
+pub struct CrashPoint {
     /// How many changes to files it lets pass.
     pub spared: u32,
     /// It counts only changes to commit records, on which a worker's promises rest.
     pub seeks_record: bool,
     pub is_power_cut: bool,
     pub downtime: Millis,
-    /// By then the process runs again, or the trap is taken away.
+    /// By then the process runs again, or the crash point is removed.
     pub deadline: Millis,
 }
 
@@ -36,8 +36,8 @@ pub struct Trap {
 struct State {
     stalled_until: Millis,
     full_until: Millis,
-    trap: Option<Trap>,
-    /// The trap has sprung. The process runs to the end of its step, but to no effect.
+    crash_point: Option<CrashPoint>,
+    /// The crash point was reached. The process runs to the end of its step, but to no effect.
     outage: Option<Outage>,
     is_dead: bool,
     is_displaced: bool,
@@ -61,8 +61,8 @@ impl Device {
         self.state.lock().full_until = until;
     }
 
-    pub fn set_trap(&self, trap: Trap) {
-        self.state.lock().trap = Some(trap);
+    pub fn set_trap(&self, crash_point: CrashPoint) {
+        self.state.lock().crash_point = Some(crash_point);
     }
 
     pub fn is_dead(&self) -> bool {
@@ -88,13 +88,14 @@ impl Device {
     /// Comes before each change to a file or a directory.
     pub fn before_change(&self, is_of_record: bool) -> io::Result<()> {
         let (mut state, now) = (self.state.lock(), history::now());
-        let applies =
-            |trap: &&mut Trap| now < trap.deadline && (is_of_record || !trap.seeks_record);
-        match state.trap.as_mut().filter(applies) {
-            Some(trap) if trap.spared == 0 => {
+        let applies = |crash_point: &&mut CrashPoint| {
+            now < crash_point.deadline && (is_of_record || !crash_point.seeks_record)
+        };
+        match state.crash_point.as_mut().filter(applies) {
+            Some(crash_point) if crash_point.spared == 0 => {
                 let outage = Outage {
-                    is_power_cut: trap.is_power_cut,
-                    until: trap.deadline.min(now + trap.downtime),
+                    is_power_cut: crash_point.is_power_cut,
+                    until: crash_point.deadline.min(now + crash_point.downtime),
                 };
                 state.outage = Some(outage);
                 drop(state);
@@ -102,7 +103,7 @@ impl Device {
                 self.end_process(outage);
                 return Err(ErrorKind::Interrupted.into());
             }
-            Some(trap) => trap.spared -= 1,
+            Some(crash_point) => crash_point.spared -= 1,
             None => {}
         }
         match state.is_dead {
@@ -126,7 +127,7 @@ impl Device {
     /// No fault that is meant for the machine strikes this one any more.
     pub(super) fn displace(&self) {
         let mut state = self.state.lock();
-        (state.is_displaced, state.trap) = (true, None);
+        (state.is_displaced, state.crash_point) = (true, None);
     }
 
     pub(super) fn begin_process(&self) {
@@ -136,7 +137,7 @@ impl Device {
 
     pub(super) fn end_process(&self, outage: Outage) {
         let mut state = self.state.lock();
-        (state.is_dead, state.trap) = (true, None);
+        (state.is_dead, state.crash_point) = (true, None);
         self.network.end_process(self.host, !outage.is_power_cut);
     }
 }

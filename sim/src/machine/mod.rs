@@ -14,7 +14,7 @@ use futures_util::FutureExt;
 use tokio::task::JoinHandle;
 use tracing::info;
 
-pub use self::device::{Device, Trap};
+pub use self::device::{CrashPoint, Device};
 pub use self::master::{MASTER_PORT, MasterService};
 pub use self::stray::Stray;
 pub use self::worker::WorkerService;

@@ -10,7 +10,7 @@ use croupier_base::settings::Settings;
 use croupier_celeborn::member::{self, Identity, Listeners, Member};
 use croupier_celeborn::protocol::{Address, ShuffleKey, pb};
 use croupier_celeborn::security::Security;
-use croupier_celeborn::worker::Backing;
+use croupier_celeborn::worker::Backends;
 use croupier_disk::{Faults, Op, Space};
 use croupier_net::{Listener, Server};
 use croupier_state::Store;
@@ -178,7 +178,7 @@ impl WorkerService {
             replicate: bind(3)?,
             internal: None,
         };
-        let backing = Backing {
+        let backing = Backends {
             faults: Some(self.files.clone()),
             store: self.bucket.as_ref().map(|bucket| bucket.connect(device)),
         };

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
-use super::pool::{Place, Pool, Taker};
+use super::pool::{Borrower, Pool, QueuePosition};
 
 /// An account holding no more than this may draw on the last quarter of its pool.
 pub const MODEST_BYTES: usize = 32 << 10;
@@ -66,15 +66,15 @@ impl Account {
         }
     }
 
-    fn as_taker_of(&self, bytes: usize) -> Taker {
+    fn as_borrower_of(&self, bytes: usize) -> Borrower {
         match self.held().saturating_add(bytes) > MODEST_BYTES {
-            true => Taker::Greedy,
-            false => Taker::Modest,
+            true => Borrower::Greedy,
+            false => Borrower::Modest,
         }
     }
 
     fn take(&self, bytes: usize) -> bool {
-        let taken = bytes == 0 || self.pool().take(bytes, self.as_taker_of(bytes));
+        let taken = bytes == 0 || self.pool().take(bytes, self.as_borrower_of(bytes));
         if taken {
             self.0.held.fetch_add(bytes, Relaxed);
         }
@@ -153,7 +153,7 @@ impl Drop for Lease {
 pub struct Reserve {
     account: Account,
     bytes: usize,
-    place: Option<Place>,
+    place: Option<QueuePosition>,
 }
 
 impl Reserve {
@@ -177,8 +177,8 @@ impl Future for Reserve {
             self.leave();
             return Poll::Ready(lease);
         }
-        let (pool, taker) = (self.account.pool(), self.account.as_taker_of(self.bytes));
-        self.place = Some(pool.enqueue(self.place, taker, self.bytes, cx.waker()));
+        let (pool, borrower) = (self.account.pool(), self.account.as_borrower_of(self.bytes));
+        self.place = Some(pool.enqueue(self.place, borrower, self.bytes, cx.waker()));
         // Covers a release since the attempt, and passes on a wake-up that we could not use.
         self.account.pool().wake_next();
         Poll::Pending

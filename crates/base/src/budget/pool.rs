@@ -23,7 +23,7 @@ pub struct Pool {
 
 #[derive(Default)]
 struct Waiters {
-    queue: BTreeMap<Place, Waker>,
+    queue: BTreeMap<QueuePosition, Waker>,
     arrivals: u64,
     /// The shares that have waiters, with their number, by address.
     shares: BTreeMap<usize, (Arc<Pool>, usize)>,
@@ -31,7 +31,7 @@ struct Waiters {
 
 /// Who asks a pool for memory.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Taker {
+pub(super) enum Borrower {
     Modest,
     Greedy,
     Share,
@@ -39,8 +39,8 @@ pub(super) enum Taker {
 
 /// Field order is serving order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
-    taker: Taker,
+pub(super) struct QueuePosition {
+    borrower: Borrower,
     bytes: usize,
     arrival: u64,
 }
@@ -120,7 +120,7 @@ impl Pool {
 
     /// Bytes that any account could reserve now.
     pub fn spare(&self) -> usize {
-        self.room(self.used(), Taker::Greedy)
+        self.room(self.used(), Borrower::Greedy)
     }
 
     /// Bytes that would have to come back for its waiters to be served, or for those of the pool
@@ -129,7 +129,7 @@ impl Pool {
         let (used, wanted) = (self.used(), self.wanted());
         let own = match wanted {
             0 => 0,
-            _ => (used + wanted).saturating_sub(self.ceiling(used, Taker::Greedy)),
+            _ => (used + wanted).saturating_sub(self.ceiling(used, Borrower::Greedy)),
         };
         match &self.parent {
             Some(parent) if self.guaranteed == 0 => own.max(parent.shortfall()),
@@ -137,37 +137,37 @@ impl Pool {
         }
     }
 
-    fn room(&self, used: usize, taker: Taker) -> usize {
-        self.ceiling(used, taker).saturating_sub(used)
+    fn room(&self, used: usize, borrower: Borrower) -> usize {
+        self.ceiling(used, borrower).saturating_sub(used)
     }
 
-    fn ceiling(&self, used: usize, taker: Taker) -> usize {
+    fn ceiling(&self, used: usize, borrower: Borrower) -> usize {
         let capacity = match &self.parent {
             Some(parent) if self.guaranteed == 0 && used == 0 => parent.lendable(),
             Some(parent) if self.guaranteed < self.limit => {
                 let (free, borrowed) = (parent.lendable(), self.borrowed(used));
-                let more = match taker {
+                let more = match borrower {
                     // Or the greedy, by borrowing first, would have had the last quarter.
-                    Taker::Modest if self.guaranteed > 0 => free,
+                    Borrower::Modest if self.guaranteed > 0 => free,
                     _ => free.saturating_sub(borrowed) / 2,
                 };
                 let most = self.guaranteed + borrowed + more;
-                match taker {
-                    Taker::Modest if self.is_for_crowd => most,
+                match borrower {
+                    Borrower::Modest if self.is_for_crowd => most,
                     _ if self.is_for_crowd => self.limit.min(most - most / 4),
                     _ => self.limit.min(most),
                 }
             }
             _ => self.limit,
         };
-        match taker {
-            Taker::Greedy => capacity - self.guaranteed / 4,
-            Taker::Modest | Taker::Share => capacity,
+        match borrower {
+            Borrower::Greedy => capacity - self.guaranteed / 4,
+            Borrower::Modest | Borrower::Share => capacity,
         }
     }
 
     fn lendable(&self) -> usize {
-        self.room(self.used(), Taker::Share)
+        self.room(self.used(), Borrower::Share)
     }
 
     fn borrowed(&self, used: usize) -> usize {
@@ -180,14 +180,14 @@ impl Pool {
         Some((self.parent.as_deref()?, part)).filter(|_| part > 0)
     }
 
-    pub(super) fn take(&self, bytes: usize, taker: Taker) -> bool {
+    pub(super) fn take(&self, bytes: usize, borrower: Borrower) -> bool {
         loop {
             let used = self.used();
-            if bytes > self.room(used, taker) {
+            if bytes > self.room(used, borrower) {
                 return false;
             }
             let loan = self.parents_part(used, bytes);
-            if loan.is_some_and(|(parent, part)| !parent.take(part, Taker::Share)) {
+            if loan.is_some_and(|(parent, part)| !parent.take(part, Borrower::Share)) {
                 return false;
             }
             let taken = (self.used).compare_exchange(used, used + bytes, SeqCst, SeqCst);
@@ -234,8 +234,8 @@ impl Pool {
             return;
         }
         let waiters = self.waiters.lock();
-        let first_greedy = Place {
-            taker: Taker::Greedy,
+        let first_greedy = QueuePosition {
+            borrower: Borrower::Greedy,
             bytes: 0,
             arrival: 0,
         };
@@ -244,7 +244,7 @@ impl Pool {
             waiters.queue.range(first_greedy..).next(),
         ];
         let next = (firsts.into_iter().flatten())
-            .find(|(place, _)| place.bytes <= self.room(self.used(), place.taker))
+            .find(|(place, _)| place.bytes <= self.room(self.used(), place.borrower))
             .map(|(_, waker)| waker.clone());
         let shares = Vec::from_iter(waiters.shares.values().map(|(share, _)| share.clone()));
         drop(waiters);
@@ -257,15 +257,15 @@ impl Pool {
     /// Gives a waiter a place, or renews the one that it has.
     pub(super) fn enqueue(
         self: &Arc<Self>,
-        old: Option<Place>,
-        taker: Taker,
+        old: Option<QueuePosition>,
+        borrower: Borrower,
         bytes: usize,
         waker: &Waker,
-    ) -> Place {
+    ) -> QueuePosition {
         let mut waiters = self.waiters.lock();
         waiters.arrivals += 1;
-        let place = Place {
-            taker,
+        let place = QueuePosition {
+            borrower,
             bytes,
             arrival: old.map_or(waiters.arrivals, |old| old.arrival),
         };
@@ -280,7 +280,7 @@ impl Pool {
         place
     }
 
-    pub(super) fn leave(self: &Arc<Self>, place: Place) {
+    pub(super) fn leave(self: &Arc<Self>, place: QueuePosition) {
         self.waiters.lock().queue.remove(&place);
         self.note_departure(place.bytes);
         self.wake_next();

@@ -75,13 +75,13 @@ impl ArrivalQueue {
         }
     }
 
-    fn join(&self, bytes: usize, sender: oneshot::Sender<Lease>) -> Place<'_> {
+    fn join(&self, bytes: usize, sender: oneshot::Sender<Lease>) -> QueueEntry<'_> {
         let mut waiters = self.waiters.lock();
         waiters.arrivals += 1;
         let number = waiters.arrivals;
         waiters.queue.insert(number, (bytes, sender));
         self.waiting.store(waiters.queue.len(), SeqCst);
-        Place {
+        QueueEntry {
             queue: self,
             number,
         }
@@ -100,12 +100,12 @@ impl ArrivalQueue {
     }
 }
 
-struct Place<'a> {
+struct QueueEntry<'a> {
     queue: &'a ArrivalQueue,
     number: u64,
 }
 
-impl Drop for Place<'_> {
+impl Drop for QueueEntry<'_> {
     fn drop(&mut self) {
         let waiters = &mut self.queue.waiters.lock().queue;
         waiters.remove(&self.number);

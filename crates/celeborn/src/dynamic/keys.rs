@@ -39,12 +39,12 @@ impl fmt::Display for Reach {
 }
 
 /// A [`Setting`] of any type.
-pub(crate) trait Checked: Sync {
+pub(crate) trait AnySetting: Sync {
     fn name(&self) -> &'static str;
     fn check(&self, value: &str) -> Result<(), String>;
 }
 
-impl<T> Checked for Setting<T> {
+impl<T> AnySetting for Setting<T> {
     fn name(&self) -> &'static str {
         self.key()
     }
@@ -57,12 +57,12 @@ impl<T> Checked for Setting<T> {
 /// A setting that can change while the cluster runs.
 #[derive(Clone, Copy)]
 pub(crate) struct Key {
-    setting: &'static dyn Checked,
+    setting: &'static dyn AnySetting,
     reach: Reach,
 }
 
 impl Key {
-    pub const fn new(setting: &'static dyn Checked, reach: Reach) -> Self {
+    pub const fn new(setting: &'static dyn AnySetting, reach: Reach) -> Self {
         Self { setting, reach }
     }
 

@@ -10,7 +10,7 @@ pub(crate) use self::file::{DECLARATIONS, Reading, SettingsFile};
 pub use self::file::{FILE_PATH, reads_file};
 pub(crate) use self::keys::{Key, Reach, WORKER_KEYS};
 pub use self::levels::{Level, Levels};
-pub(crate) use self::tags::{Member, TagExpression, Tags};
+pub(crate) use self::tags::{TagExpression, TagTarget, Tags};
 
 /// Of the names, keys and values in the log, and again of those in the file.
 pub(crate) const MAX_BYTES: usize = 4 << 20;

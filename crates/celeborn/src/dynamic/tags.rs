@@ -42,12 +42,12 @@ impl fmt::Display for TagExpression {
 
 /// One worker, or all workers of a host.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Member {
+pub(crate) enum TagTarget {
     Host(String),
     Worker(WorkerId),
 }
 
-impl Member {
+impl TagTarget {
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         match text.parse() {
             _ if is_plain_host(text) => Ok(Self::Host(text.to_owned())),
@@ -57,7 +57,7 @@ impl Member {
     }
 }
 
-impl fmt::Display for Member {
+impl fmt::Display for TagTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Host(host) => f.write_str(host),
@@ -67,12 +67,12 @@ impl fmt::Display for Member {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-struct Members {
+struct TagTargets {
     hosts: BTreeSet<String>,
     workers: BTreeSet<WorkerId>,
 }
 
-impl Members {
+impl TagTargets {
     fn cover(&self, id: &WorkerId) -> bool {
         self.workers.contains(id) || self.hosts.contains(&id.host)
     }
@@ -80,7 +80,7 @@ impl Members {
 
 /// The members of each tag. A tag exists while it has any, whether or not they are in the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Tags(BTreeMap<String, Members>);
+pub(crate) struct Tags(BTreeMap<String, TagTargets>);
 
 impl Tags {
     pub fn check_name(name: &str) -> Result<(), Invalid> {
@@ -90,31 +90,31 @@ impl Tags {
         (is_good.then_some(())).ok_or_else(|| Invalid::Tag(excerpt(name)))
     }
 
-    pub fn add(&mut self, name: &str, member: Member) {
+    pub fn add(&mut self, name: &str, member: TagTarget) {
         let members = self.0.entry(name.to_owned()).or_default();
         match member {
-            Member::Host(host) => members.hosts.insert(host),
-            Member::Worker(id) => members.workers.insert(id),
+            TagTarget::Host(host) => members.hosts.insert(host),
+            TagTarget::Worker(id) => members.workers.insert(id),
         };
     }
 
-    pub fn remove(&mut self, name: &str, member: &Member) {
+    pub fn remove(&mut self, name: &str, member: &TagTarget) {
         let Some(members) = self.0.get_mut(name) else {
             return;
         };
         match member {
-            Member::Host(host) => members.hosts.remove(host),
-            Member::Worker(id) => members.workers.remove(id),
+            TagTarget::Host(host) => members.hosts.remove(host),
+            TagTarget::Worker(id) => members.workers.remove(id),
         };
-        if *members == Members::default() {
+        if *members == TagTargets::default() {
             self.0.remove(name);
         }
     }
 
-    pub fn has(&self, name: &str, member: &Member) -> bool {
+    pub fn has(&self, name: &str, member: &TagTarget) -> bool {
         self.0.get(name).is_some_and(|members| match member {
-            Member::Host(host) => members.hosts.contains(host),
-            Member::Worker(id) => members.workers.contains(id),
+            TagTarget::Host(host) => members.hosts.contains(host),
+            TagTarget::Worker(id) => members.workers.contains(id),
         })
     }
 
@@ -122,15 +122,15 @@ impl Tags {
         self.0.keys().map(String::as_str)
     }
 
-    pub fn members(&self, name: &str) -> impl Iterator<Item = Member> + use<'_> {
+    pub fn members(&self, name: &str) -> impl Iterator<Item = TagTarget> + use<'_> {
         self.0.get(name).into_iter().flat_map(|members| {
-            let hosts = members.hosts.iter().cloned().map(Member::Host);
-            hosts.chain(members.workers.iter().cloned().map(Member::Worker))
+            let hosts = members.hosts.iter().cloned().map(TagTarget::Host);
+            hosts.chain(members.workers.iter().cloned().map(TagTarget::Worker))
         })
     }
 
     /// Every tag with each of its members.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, Member)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&str, TagTarget)> {
         (self.names()).flat_map(|name| self.members(name).map(move |member| (name, member)))
     }
 
@@ -146,7 +146,10 @@ impl Tags {
             index.entry(member).or_default().push(name);
         }
         move |id| {
-            let members = [Member::Host(id.host.clone()), Member::Worker(id.clone())];
+            let members = [
+                TagTarget::Host(id.host.clone()),
+                TagTarget::Worker(id.clone()),
+            ];
             let names = members.iter().filter_map(|member| index.get(member));
             names.flatten().copied().collect()
         }

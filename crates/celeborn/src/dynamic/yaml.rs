@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_saphyr::{DuplicateKeyPolicy, UserMessageFormatter};
 
-use super::{Invalid, Key, Level, Levels, MAX_BYTES, Member, Tags};
+use super::{Invalid, Key, Level, Levels, MAX_BYTES, TagTarget, Tags};
 
 const MAX_REMARKS: usize = 100;
 const MAX_PROBLEM_CHARS: usize = 1000;
@@ -125,7 +125,7 @@ impl Content {
     fn add_tag(&mut self, name: &str, members: Vec<String>) -> Result<(), Invalid> {
         Tags::check_name(name)?;
         for member in members {
-            self.tags.add(name, Member::parse(member.trim())?);
+            self.tags.add(name, TagTarget::parse(member.trim())?);
         }
         Ok(())
     }

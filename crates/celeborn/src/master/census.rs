@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::tenure::Tenure;
+use super::leader_state::LeaderState;
 use super::{Master, Standing};
 use crate::protocol::pb;
 
@@ -13,8 +13,8 @@ const CENSUS_INTERVAL: Duration = Duration::from_secs(2);
 impl Master {
     /// How many workers there are. A follower gives the leader's last word, if it has any.
     pub fn census(&self) -> Option<pb::Census> {
-        match self.0.tenure() {
-            Some(tenure) => Some(tenure.census()),
+        match self.0.leader_state() {
+            Some(leader_state) => Some(leader_state.census()),
             None => *self.0.leader_s_census.lock(),
         }
     }
@@ -22,7 +22,7 @@ impl Master {
     /// Keeps a follower's [`census`](Self::census) current.
     pub async fn keep_census(self) {
         loop {
-            let census = match self.0.tenure() {
+            let census = match self.0.leader_state() {
                 Some(_) => None,
                 None => self.0.ask_leader(&pb::CensusRequest {}).await.ok(),
             };
@@ -32,7 +32,7 @@ impl Master {
     }
 }
 
-impl Tenure {
+impl LeaderState {
     pub(super) fn census(&self) -> pb::Census {
         let mut census = pb::Census::default();
         for worker in self.cluster.lock().workers.all.values() {

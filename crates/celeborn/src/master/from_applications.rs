@@ -10,10 +10,10 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::applications::Refused;
+use super::leader_state::{Cluster, LeaderState};
 use super::offer::Offer;
 use super::quota;
 use super::tags::Needs;
-use super::tenure::{Cluster, Tenure};
 use super::workers::{Standing, Worker};
 use crate::protocol::{
     Bare, MAX_PARTITIONS, ShuffleKey, Status, StorageType, Typed, check_app_id, pb,
@@ -32,7 +32,7 @@ const HANG_UP_PATIENCE: Duration = Duration::from_secs(2);
 const HANG_UP_PAUSE: Duration = Duration::from_millis(50);
 const SUCCESS: i32 = Status::Success as i32;
 
-impl Tenure {
+impl LeaderState {
     /// Answers all but `RequestSlots`. `named` keeps the last application that the connection spoke
     /// for. Without authentication a worker may use this port too.
     pub(super) async fn answer_application(
@@ -224,8 +224,8 @@ impl Tenure {
         let reply = match Offer::bytes(&request) {
             ..QUICK_OFFER_BYTES => self.make_offer(&request),
             bytes => {
-                let (tenure, lease) = (self.clone(), replies.account().reserve(bytes).await);
-                let make = move || (tenure.make_offer(&request), lease);
+                let (leader_state, lease) = (self.clone(), replies.account().reserve(bytes).await);
+                let make = move || (leader_state.make_offer(&request), lease);
                 tokio::task::spawn_blocking(make).await?.0
             }
         };

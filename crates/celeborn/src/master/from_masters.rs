@@ -7,12 +7,12 @@ use croupier_base::host::epoch_millis;
 use tokio::time::Instant;
 
 use super::from_workers::ids;
-use super::tenure::{Cluster, Tenure};
+use super::leader_state::{Cluster, LeaderState};
 use crate::protocol::{Bare, DecodeError, ShuffleKey, Typed, WorkerId, check_app_id, pb};
 use crate::rpc::Answer;
 use crate::security::Caller;
 
-impl Tenure {
+impl LeaderState {
     pub(super) async fn answer_master(&self, message: Bare<'_>) -> Answer {
         Ok(match message.kind {
             pb::RegisterApplicationRequest::TYPE => {

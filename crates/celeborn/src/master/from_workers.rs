@@ -1,12 +1,12 @@
 //! What workers and operators ask of a master.
 
-use super::tenure::Tenure;
+use super::leader_state::LeaderState;
 use crate::protocol::pb::{self, WorkerState};
 use crate::protocol::{Bare, DecodeError, Typed, WorkerId};
 use crate::rpc::Answer;
 use crate::security::Caller;
 
-impl Tenure {
+impl LeaderState {
     pub(super) fn answer_worker(&self, caller: &Caller, message: &Bare<'_>) -> Answer {
         caller.authorize_internal()?;
         Ok(match message.kind {

@@ -7,7 +7,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use prost::Message;
 
-use super::tenure::Tenure;
+use super::leader_state::LeaderState;
 use crate::protocol::{DecodeError, WorkerId, pb};
 
 /// A page ends with the entry that passes this.
@@ -15,7 +15,7 @@ const PAGE_BYTES: usize = 1 << 20;
 /// Of all workers together, which get equal parts. It holds for users, and again for applications.
 const MAX_CONSUMERS: usize = 100_000;
 
-impl Tenure {
+impl LeaderState {
     pub(super) fn list_workers(
         &self,
         asked: pb::ListWorkers,

@@ -4,8 +4,8 @@ use croupier_base::activity::Activity;
 use croupier_base::metrics::{Counter, Metric, Timer};
 use croupier_raft::Figures;
 
+use super::leader_state::Cluster;
 use super::sweeper::Sweeper;
-use super::tenure::Cluster;
 use super::workers::takes_files;
 use super::{Shared, Standing, transport};
 use crate::consumption::{self, Consumption, MOST_SERIES};
@@ -118,9 +118,9 @@ pub(super) fn list(shared: &Shared) -> Vec<Metric> {
     all.extend(of_group(&figures));
     all.extend(shared.sweeper.iter().flat_map(Sweeper::metrics));
     // A follower leaves these out, since to an alert its zeros would be an empty cluster.
-    if let Some(tenure) = shared.tenure() {
-        all.extend(of_cluster(&tenure.cluster.lock()));
-        let quotas = tenure.cluster.lock().quotas();
+    if let Some(leader_state) = shared.leader_state() {
+        all.extend(of_cluster(&leader_state.cluster.lock()));
+        let quotas = leader_state.cluster.lock().quotas();
         all.extend(of_quotas(&quotas.rows()));
     }
     all

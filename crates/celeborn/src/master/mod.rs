@@ -10,6 +10,7 @@ mod from_applications;
 mod from_masters;
 mod from_workers;
 mod keyring;
+mod leader_state;
 mod listing;
 mod metrics;
 mod migration;
@@ -26,7 +27,6 @@ mod settings;
 mod slots;
 mod sweeper;
 mod tags;
-mod tenure;
 #[cfg(test)]
 mod tests;
 mod transport;
@@ -51,12 +51,12 @@ use tokio::time::{sleep, timeout};
 
 pub(crate) use self::drivers::DRIVERS_MEMORY;
 use self::keyring::Keyring;
+use self::leader_state::LeaderState;
 use self::metrics::Metrics;
 use self::ports::Port;
 use self::settings::Config;
 pub(crate) use self::settings::worker_timeout;
 use self::sweeper::Sweeper;
-use self::tenure::Tenure;
 use self::transport::Transport;
 pub use self::workers::Standing;
 use crate::protocol::pb;
@@ -112,7 +112,7 @@ struct Shared {
     keyring: Keyring,
     sweeper: Option<Sweeper>,
     /// Present while this master leads.
-    tenure: watch::Sender<Option<Arc<Tenure>>>,
+    leader_state: watch::Sender<Option<Arc<LeaderState>>>,
     metrics: Arc<Metrics>,
     leader_s_census: Mutex<Option<pb::Census>>,
 }
@@ -158,7 +158,7 @@ impl Master {
             group,
             keyring,
             sweeper: setup.remote.map(Sweeper::new),
-            tenure: watch::Sender::new(None),
+            leader_state: watch::Sender::new(None),
             leader_s_census: Mutex::default(),
         })))
     }
@@ -202,7 +202,12 @@ impl Master {
 
     /// Resolves once it serves as the leader.
     pub async fn leads(&self) {
-        let _ = self.0.tenure.subscribe().wait_for(Option::is_some).await;
+        let _ = self
+            .0
+            .leader_state
+            .subscribe()
+            .wait_for(Option::is_some)
+            .await;
     }
 
     /// Its group, for commands and for a stop.
@@ -222,7 +227,7 @@ impl Master {
 
     /// The applications that have not ended and the workers, by id. `None` unless it leads.
     pub fn own_overview(&self) -> Option<pb::Overview> {
-        Some(self.0.tenure()?.overview())
+        Some(self.0.leader_state()?.overview())
     }
 
     /// The same, from whichever master leads.
@@ -241,29 +246,34 @@ impl Master {
 }
 
 impl Shared {
-    fn tenure(&self) -> Option<Arc<Tenure>> {
-        self.tenure.borrow().clone()
+    fn leader_state(&self) -> Option<Arc<LeaderState>> {
+        self.leader_state.borrow().clone()
     }
 
     async fn keep_leading(&self) -> std::convert::Infallible {
         loop {
             let term = self.group.lead().await;
             let (config, metrics) = (self.config.clone(), self.metrics.clone());
-            let tenure = Arc::new(Tenure::begin(&self.group, &self.keyring, config, metrics));
-            self.tenure.send_replace(Some(tenure.clone()));
+            let leader_state = Arc::new(LeaderState::begin(
+                &self.group,
+                &self.keyring,
+                config,
+                metrics,
+            ));
+            self.leader_state.send_replace(Some(leader_state.clone()));
             let sweeping = async {
                 match &self.sweeper {
-                    Some(sweeper) => sweeper.keep_sweeping(&tenure).await,
+                    Some(sweeper) => sweeper.keep_sweeping(&leader_state).await,
                     None => std::future::pending().await,
                 }
             };
             tokio::select! {
                 biased;
-                () = tenure.serve(&self.group, term) => {}
+                () = leader_state.serve(&self.group, term) => {}
                 never = sweeping => match never {},
             }
-            self.tenure.send_replace(None);
-            tenure.end();
+            self.leader_state.send_replace(None);
+            leader_state.end();
         }
     }
 

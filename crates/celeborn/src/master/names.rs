@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::applications::Applications;
-use super::records::{Journal, Stored};
+use super::records::{Journal, StoredRecords};
 use super::workers::{MAX_WORKERS, Workers};
 use crate::folders::as_name;
 use crate::protocol::{WorkerId, pb};
@@ -18,24 +18,24 @@ use crate::protocol::{WorkerId, pb};
 /// Beyond it, the name that has been away for longest is forgotten.
 const MAX_NAMES: usize = 2 * MAX_WORKERS;
 
-pub(super) struct Names {
+pub(super) struct StoreNames {
     cluster: Option<String>,
     /// By the names of their folders.
-    holders: BTreeMap<String, Holder>,
+    holders: BTreeMap<String, NamedWorker>,
     by_id: BTreeMap<WorkerId, String>,
     /// The least time for which an absent worker keeps its name.
     retention: Duration,
     journal: Journal,
 }
 
-struct Holder {
+struct NamedWorker {
     id: WorkerId,
     internal_port: i32,
     absent_since: Option<Instant>,
 }
 
-impl Names {
-    pub fn recover(stored: &mut Stored, journal: Journal, retention: Duration) -> Self {
+impl StoreNames {
+    pub fn recover(stored: &mut StoredRecords, journal: Journal, retention: Duration) -> Self {
         let mut names = Self {
             cluster: stored.cluster.take(),
             holders: BTreeMap::new(),
@@ -68,7 +68,7 @@ impl Names {
 
     /// The worker that registered last under this name.
     pub fn holder(&self, name: &str) -> Option<pb::NamedWorker> {
-        self.holders.get(&as_name(name)).map(Holder::record)
+        self.holders.get(&as_name(name)).map(NamedWorker::record)
     }
 
     pub fn has_folder(&self, folder: &str) -> bool {
@@ -145,7 +145,7 @@ impl Names {
 
     fn insert(&mut self, folder: String, id: WorkerId, internal_port: i32) {
         self.by_id.insert(id.clone(), folder.clone());
-        let holder = Holder {
+        let holder = NamedWorker {
             id,
             internal_port,
             absent_since: None,
@@ -161,7 +161,7 @@ impl Names {
     }
 }
 
-impl Holder {
+impl NamedWorker {
     fn record(&self) -> pb::NamedWorker {
         pb::NamedWorker {
             id: Some(self.id.to_info()),

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Shared;
+use super::leader_state::LeaderState;
 use super::routing::NO_LEADER;
-use super::tenure::Tenure;
 use super::transport::MAX_MESSAGE_BYTES;
 use crate::protocol::{Bare, Typed, pb};
 use crate::rpc::{self, Answer, FrameLimit, Rejection};
@@ -87,8 +87,8 @@ impl Shared {
     async fn serve_application(&self, link: &mut Link) -> Result<(), Closed> {
         let caller = (self.security.admit_application(link, Module::Rpc, self)).await?;
         let named = Mutex::new(caller.app_id().unwrap_or_default().to_owned());
-        if let Some((app_id, tenure)) = caller.app_id().zip(self.tenure()) {
-            tenure.apply(|cluster, _| cluster.applications.note_connection(app_id, &caller));
+        if let Some((app_id, leader_state)) = caller.app_id().zip(self.leader_state()) {
+            leader_state.apply(|cluster, _| cluster.applications.note_connection(app_id, &caller));
         }
         let answer = async |message, sender| {
             let answer = self.answer_application(caller.sent_by(sender), &named, message);
@@ -103,9 +103,10 @@ impl Shared {
         )
         .await;
         if outcome.as_ref().is_err_and(Closed::is_ordinary)
-            && let Some(tenure) = self.tenure()
+            && let Some(leader_state) = self.leader_state()
         {
-            tenure.apply(|cluster, _| cluster.applications.note_hang_up(&named.lock(), &caller));
+            leader_state
+                .apply(|cluster, _| cluster.applications.note_hang_up(&named.lock(), &caller));
         }
         outcome
     }
@@ -119,27 +120,34 @@ impl Shared {
         let (caller, message) = (&caller, &message);
         if Bug::StaleLeader.is_planted()
             && message.kind == pb::HeartbeatFromWorker::TYPE
-            && let Some(tenure) = self.tenure()
+            && let Some(leader_state) = self.leader_state()
         {
-            return tenure.answer_worker(caller, message);
+            return leader_state.answer_worker(caller, message);
         }
         if message.kind != pb::RequestSlots::TYPE {
-            let work =
-                async |tenure: Arc<Tenure>| tenure.answer_application(caller, named, message).await;
+            let work = async |leader_state: Arc<LeaderState>| {
+                leader_state
+                    .answer_application(caller, named, message)
+                    .await
+            };
             return self.as_leader(work).await?;
         }
         // The shuffle is committed before any slot exists, so no worker can report one that a
         // leader does not know, and no large reply waits for the commit.
         let (began, request) = (Instant::now(), message.parse::<pb::RequestSlots>()?);
-        let work = async |tenure: Arc<Tenure>| {
-            tenure.register_shuffle(caller, named, &request).await?;
-            Ok::<_, Rejection>(tenure)
+        let work = async |leader_state: Arc<LeaderState>| {
+            leader_state
+                .register_shuffle(caller, named, &request)
+                .await?;
+            Ok::<_, Rejection>(leader_state)
         };
-        let tenure = self.as_leader(work).await??;
-        if tenure.is_reused(&request.application_id) {
+        let leader_state = self.as_leader(work).await??;
+        if leader_state.is_reused(&request.application_id) {
             self.make_durable().await?;
         }
-        let reply = tenure.offer_slots(request, &self.options.replies).await;
+        let reply = leader_state
+            .offer_slots(request, &self.options.replies)
+            .await;
         self.metrics.offer_time.record(began.elapsed());
         reply
     }
@@ -157,7 +165,8 @@ impl Shared {
     async fn serve_worker(&self, link: &mut Link) -> Result<(), Closed> {
         let caller = &self.security.admit_peer(link, Module::Rpc).await?;
         let answer = |message: Bare<'static>, _| async move {
-            let work = async |tenure: Arc<Tenure>| tenure.answer_worker(caller, &message);
+            let work =
+                async |leader_state: Arc<LeaderState>| leader_state.answer_worker(caller, &message);
             (self.as_leader(work).await?)
                 .inspect_err(|rejection| self.note_rejection("", rejection))
         };

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::dynamic::Dynamic;
-use super::tenure::Cluster;
+use super::leader_state::Cluster;
 use super::usage::Amount;
 use crate::dynamic::{Key, Level, Levels, Reach};
 use crate::protocol::pb;
@@ -99,11 +99,11 @@ pub(super) fn keys() -> impl Iterator<Item = Key> {
 }
 
 /// A tenant and a user who share a quota. An empty name stands for all.
-type Holder<'a> = (&'a str, &'a str);
+type QuotaOwner<'a> = (&'a str, &'a str);
 
 /// What will become of an application's data.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Prospect {
+pub(super) enum Retention {
     /// It has ended, or has been interrupted.
     Leaving,
     Staying,
@@ -111,7 +111,7 @@ pub(super) enum Prospect {
 }
 
 impl Scope {
-    fn of(holder: Holder) -> &'static Self {
+    fn of(holder: QuotaOwner) -> &'static Self {
         &SCOPES[usize::from(holder.0.is_empty()) + usize::from(holder.1.is_empty())]
     }
 
@@ -122,7 +122,7 @@ impl Scope {
 
     /// Whose quota of this kind the user with this key counts towards. What the table of usage
     /// has no room to name counts only for the cluster.
-    fn holder<'a>(&self, user_key: &'a str) -> Option<Holder<'a>> {
+    fn holder<'a>(&self, user_key: &'a str) -> Option<QuotaOwner<'a>> {
         match (self.reach, pb::UserIdentifier::parts_of(user_key)) {
             (Reach::System, _) => Some(("", "")),
             (_, ("", _) | (_, "")) => None,
@@ -133,12 +133,12 @@ impl Scope {
 }
 
 struct Quota<'a> {
-    holder: Holder<'a>,
+    holder: QuotaOwner<'a>,
     limits: [Option<u64>; 3],
 }
 
 impl<'a> Quota<'a> {
-    fn of(holder @ (tenant, user): Holder<'a>, levels: &Levels) -> Self {
+    fn of(holder @ (tenant, user): QuotaOwner<'a>, levels: &Levels) -> Self {
         let scope = Scope::of(holder);
         let applies =
             [&ENABLED, &scope.enabled].map(|flag| levels.system(flag) != Some(false)) == [true; 2];
@@ -287,11 +287,11 @@ impl Cluster {
                 let quota = Quota::of(holder, self.dynamic.levels());
                 let (mut rest, mut candidates) = (used, Vec::new());
                 for (id, amount) in applications {
-                    match self.applications.prospect(id) {
+                    match self.applications.retention(id) {
                         _ if picked.contains_key(id) => rest = subtract(rest, amount),
-                        Prospect::Leaving => rest = subtract(rest, amount),
-                        Prospect::Interruptible => candidates.push((id, amount)),
-                        Prospect::Staying => {}
+                        Retention::Leaving => rest = subtract(rest, amount),
+                        Retention::Interruptible => candidates.push((id, amount)),
+                        Retention::Staying => {}
                     }
                 }
                 for which in 0..3 {

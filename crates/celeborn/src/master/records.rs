@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::keyring::Key;
 use super::reused_ids::ReusedIds;
-use crate::dynamic::{Levels, Member, Tags};
+use crate::dynamic::{Levels, TagTarget, Tags};
 use crate::protocol::{ShuffleKey, WorkerId, pb};
 
 /// Of all keys.
@@ -34,7 +34,7 @@ include!(concat!(env!("OUT_DIR"), "/stored.master.rs"));
 
 /// Everything that earlier leaders left. What cannot be read is adopted from workers again.
 #[derive(Default)]
-pub(super) struct Stored {
+pub(super) struct StoredRecords {
     pub applications: Vec<(String, ApplicationRecord)>,
     pub cluster: Option<String>,
     pub exclusions: Vec<WorkerId>,
@@ -46,7 +46,7 @@ pub(super) struct Stored {
     pub tags: Tags,
 }
 
-impl Stored {
+impl StoredRecords {
     /// Takes in one record.
     pub fn read(&mut self, key: &str, value: &[u8], secrets_key: &Key) {
         let outcome = if let Some(id) = key.strip_prefix(APPLICATION) {
@@ -85,7 +85,7 @@ impl Stored {
 
     fn read_tag(&mut self, name: &str) -> Option<()> {
         let (tag, member) = name.split_once(',')?;
-        self.tags.add(tag, Member::parse(member).ok()?);
+        self.tags.add(tag, TagTarget::parse(member).ok()?);
         Some(())
     }
 }
@@ -192,7 +192,7 @@ impl Journal {
         self.pending.lock().insert(key, value.map(Vec::from));
     }
 
-    pub fn tag(&self, name: &str, member: &Member, is_member: bool) {
+    pub fn tag(&self, name: &str, member: &TagTarget, is_member: bool) {
         let key = format!("{TAG}{name},{member}");
         self.pending.lock().insert(key, is_member.then(Vec::new));
     }

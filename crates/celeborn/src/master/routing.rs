@@ -8,8 +8,8 @@ use croupier_raft::{CallError, Leader};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Shared;
+use super::leader_state::LeaderState;
 use super::records::SECRET;
-use super::tenure::Tenure;
 use crate::protocol::{Bare, Typed, control, pb};
 use crate::rpc::{Answer, Rejection};
 use crate::security::Secrets;
@@ -30,12 +30,12 @@ impl Shared {
     /// Does `work` as the leader, and returns its outcome once that cannot be taken back.
     pub(super) async fn as_leader<F: Future>(
         &self,
-        work: impl Fn(Arc<Tenure>) -> F,
+        work: impl Fn(Arc<LeaderState>) -> F,
     ) -> Result<F::Output, NotLeader> {
         loop {
-            let tenure = self.find_leader().await?;
-            let outcome = work(tenure.clone()).await;
-            match timeout(HOLD, tenure.settle()).await {
+            let leader_state = self.find_leader().await?;
+            let outcome = work(leader_state.clone()).await;
+            match timeout(HOLD, leader_state.settle()).await {
                 Ok(Ok(())) => return Ok(outcome),
                 Ok(Err(_deposed)) => {}
                 Err(_) => return Err(NotLeader(None)),
@@ -53,12 +53,12 @@ impl Shared {
         })
     }
 
-    async fn find_leader(&self) -> Result<Arc<Tenure>, NotLeader> {
-        let mut tenures = self.tenure.subscribe();
-        let own = async { tenures.wait_for(Option::is_some).await.ok()?.clone() };
+    async fn find_leader(&self) -> Result<Arc<LeaderState>, NotLeader> {
+        let mut leader_states = self.leader_state.subscribe();
+        let own = async { leader_states.wait_for(Option::is_some).await.ok()?.clone() };
         tokio::select! {
             biased;
-            Some(tenure) = own => Ok(tenure),
+            Some(leader_state) = own => Ok(leader_state),
             leader = self.group.next_leader() => Err(NotLeader(Some(leader))),
             () = sleep(HOLD) => Err(NotLeader(None)),
         }
@@ -85,7 +85,9 @@ impl Shared {
         &self,
         request: &[u8],
     ) -> Result<Result<Vec<u8>, CallError>, NotLeader> {
-        let work = async |tenure: Arc<Tenure>| tenure.answer_master(Bare::decode(request)?).await;
+        let work = async |leader_state: Arc<LeaderState>| {
+            leader_state.answer_master(Bare::decode(request)?).await
+        };
         let answer: Answer = self.as_leader(work).await?;
         let refused = |rejection: Rejection| CallError::Refused(rejection.0.message);
         Ok(answer.map(|reply| reply.encode()).map_err(refused))

@@ -63,8 +63,15 @@ pub(super) fn place(
     let domains = Vec::from_iter(domains.into_values());
     let weights = |numbers: &Vec<usize>| Vec::from_iter(numbers.iter().map(|&n| targets[n].weight));
     let totals = Vec::from_iter(domains.iter().map(|one| weights(one).iter().sum()));
-    let (mut primaries, mut replicas) = (Wheel::new(&totals, rng), Wheel::new(&totals, rng));
-    let mut within = Vec::from_iter(domains.iter().map(|one| Wheel::new(&weights(one), rng)));
+    let (mut primaries, mut replicas) = (
+        WeightedRoundRobin::new(&totals, rng),
+        WeightedRoundRobin::new(&totals, rng),
+    );
+    let mut within = Vec::from_iter(
+        domains
+            .iter()
+            .map(|one| WeightedRoundRobin::new(&weights(one), rng)),
+    );
     let mut take = |domain: usize| {
         let number = domains[domain][within[domain].turn(None)?];
         let disk = &mut candidates[targets[number].worker].disks[targets[number].disk];
@@ -199,12 +206,12 @@ fn targets(request: &pb::RequestSlots, all: &[Candidate], partition_size: u64) -
 }
 
 /// Gives turns in proportion to weights, evenly spread: the next is whoever is due soonest.
-struct Wheel {
+struct WeightedRoundRobin {
     due: BinaryHeap<Reverse<(u64, usize)>>,
     periods: Vec<u64>,
 }
 
-impl Wheel {
+impl WeightedRoundRobin {
     fn new(weights: &[f64], rng: &mut Rng) -> Self {
         const SHORTEST_PERIOD: f64 = 1e6;
         let best = weights.iter().copied().fold(0.0, f64::max);

@@ -11,13 +11,13 @@ use std::time::Duration;
 use croupier_base::metrics::{Counter, Metric, Timer};
 use croupier_base::planted::Bug;
 use croupier_raft::Deposed;
-use croupier_storage::remote::{Listing, Patience, RemoteStore, StoreError};
+use croupier_storage::remote::{Listing, RemoteStore, RetryPolicy, StoreError};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-use super::tenure::Tenure;
+use super::leader_state::LeaderState;
 use super::workers::Standing;
 use crate::folders::{self, HOLDERS};
 use crate::protocol::ShuffleKey;
@@ -25,12 +25,12 @@ use crate::record::Owner;
 
 const FOLDERS_AT_ONCE: usize = 8;
 /// What fails is left to the next sweep.
-const PATIENCE: Patience = Patience::For(Duration::from_secs(5));
+const RETRIES: RetryPolicy = RetryPolicy::For(Duration::from_secs(5));
 /// The others wait their turn.
 const MAX_DESERTED: usize = 1024;
 
 /// The holders in each worker's folder that has nothing else and no known name, and since when.
-type Deserted = BTreeMap<String, (Listing, Instant)>;
+type Orphans = BTreeMap<String, (Listing, Instant)>;
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
@@ -75,14 +75,15 @@ impl Sweeper {
         all
     }
 
-    pub async fn keep_sweeping(&self, tenure: &Tenure) -> Infallible {
-        let mut deserted = Deserted::new();
+    pub async fn keep_sweeping(&self, leader_state: &LeaderState) -> Infallible {
+        let mut orphans = Orphans::new();
         loop {
-            sleep(tenure.config.sweep_interval).await;
+            sleep(leader_state.config.sweep_interval).await;
             let began = Instant::now();
-            let root = tenure.apply(|cluster, _| cluster.names.cluster().map(folders::of_cluster));
+            let root =
+                leader_state.apply(|cluster, _| cluster.names.cluster().map(folders::of_cluster));
             if let Some(root) = root {
-                self.note(self.sweep(tenure, &root, &mut deserted).await);
+                self.note(self.sweep(leader_state, &root, &mut orphans).await);
             }
             self.time.record(began.elapsed());
             self.sweeps.add(1);
@@ -91,20 +92,22 @@ impl Sweeper {
 
     async fn sweep(
         &self,
-        tenure: &Tenure,
+        leader_state: &LeaderState,
         root: &str,
-        deserted: &mut Deserted,
+        orphans: &mut Orphans,
     ) -> Result<(), Failure> {
-        let names = self.store.list(root, PATIENCE).await?.folders;
-        let mut earlier = std::mem::take(deserted);
+        let names = self.store.list(root, RETRIES).await?.folders;
+        let mut earlier = std::mem::take(orphans);
         for name in names {
             let worker = format!("{root}/{name}");
             let outcome = async {
-                let is_named = tenure.apply(|cluster, _| cluster.names.has_folder(&name));
-                if self.sweep_shuffles(tenure, &worker).await? && !is_named {
-                    let left = self.release(tenure, &worker, earlier.remove(&name)).await?;
-                    let has_room = deserted.len() < MAX_DESERTED;
-                    deserted.extend(left.filter(|_| has_room).map(|left| (name, left)));
+                let is_named = leader_state.apply(|cluster, _| cluster.names.has_folder(&name));
+                if self.sweep_shuffles(leader_state, &worker).await? && !is_named {
+                    let left = self
+                        .release(leader_state, &worker, earlier.remove(&name))
+                        .await?;
+                    let has_room = orphans.len() < MAX_DESERTED;
+                    orphans.extend(left.filter(|_| has_room).map(|left| (name, left)));
                 }
                 Ok(())
             };
@@ -114,8 +117,12 @@ impl Sweeper {
     }
 
     /// Returns whether the worker had none.
-    async fn sweep_shuffles(&self, tenure: &Tenure, worker: &str) -> Result<bool, Failure> {
-        let mut names = self.store.list(worker, PATIENCE).await?.folders;
+    async fn sweep_shuffles(
+        &self,
+        leader_state: &LeaderState,
+        worker: &str,
+    ) -> Result<bool, Failure> {
+        let mut names = self.store.list(worker, RETRIES).await?.folders;
         names.retain(|name| name != HOLDERS);
         // So that no folder that always fails can shield the same others.
         fastrand::shuffle(&mut names);
@@ -124,7 +131,7 @@ impl Sweeper {
             while under_way.len() < FOLDERS_AT_ONCE
                 && let Some(name) = names.pop()
             {
-                under_way.push(self.sweep_folder(tenure, format!("{worker}/{name}")));
+                under_way.push(self.sweep_folder(leader_state, format!("{worker}/{name}")));
             }
             match under_way.next().await {
                 None => return Ok(had_none),
@@ -135,24 +142,31 @@ impl Sweeper {
         }
     }
 
-    async fn sweep_folder(&self, tenure: &Tenure, folder: String) -> Result<(), Failure> {
+    async fn sweep_folder(
+        &self,
+        leader_state: &LeaderState,
+        folder: String,
+    ) -> Result<(), Failure> {
         let store = &*self.store;
         let is_over = || async {
-            let owner = folders::owner_of(store, &folder, PATIENCE).await?;
-            Ok::<_, StoreError>(owner.is_none_or(|owner| has_ended(tenure, &owner)))
+            let owner = folders::owner_of(store, &folder, RETRIES).await?;
+            Ok::<_, StoreError>(owner.is_none_or(|owner| has_ended(leader_state, &owner)))
         };
         // Most are live, and cost only this request.
         if !is_over().await? {
             return Ok(());
         }
-        let listed = store.list(&folder, PATIENCE).await?;
+        let listed = store.list(&folder, RETRIES).await?;
         // An owner that was missing a moment ago may have been on its way.
         if !is_over().await? {
             return Ok(());
         }
-        tenure.settle().await.map_err(|Deposed| Failure::Deposed)?;
+        leader_state
+            .settle()
+            .await
+            .map_err(|Deposed| Failure::Deposed)?;
         let bytes = (listed.objects.iter()).fold(0, |sum, (_, size)| size.saturating_add(sum));
-        folders::clear(store, &folder, listed, PATIENCE).await?;
+        folders::clear(store, &folder, listed, RETRIES).await?;
         info!("deleted {folder} from the store, with {bytes} bytes");
         self.folders.add(1);
         self.bytes.add(bytes);
@@ -163,20 +177,23 @@ impl Sweeper {
     /// a worker takes its name before it registers.
     async fn release(
         &self,
-        tenure: &Tenure,
+        leader_state: &LeaderState,
         worker: &str,
         earlier: Option<(Listing, Instant)>,
     ) -> Result<Option<(Listing, Instant)>, Failure> {
         let folder = format!("{worker}/{HOLDERS}");
-        let listed = self.store.list(&folder, PATIENCE).await?;
+        let listed = self.store.list(&folder, RETRIES).await?;
         let unchanged = earlier.filter(|(earlier, _)| *earlier == listed);
         let since = unchanged.map_or_else(Instant::now, |(_, since)| since);
-        if since.elapsed() < tenure.config.worker_timeout {
+        if since.elapsed() < leader_state.config.worker_timeout {
             return Ok(Some((listed, since)));
         }
-        tenure.settle().await.map_err(|Deposed| Failure::Deposed)?;
-        folders::clear(&self.store, &folder, listed, PATIENCE).await?;
-        self.store.delete(worker, &[], PATIENCE).await?;
+        leader_state
+            .settle()
+            .await
+            .map_err(|Deposed| Failure::Deposed)?;
+        folders::clear(&self.store, &folder, listed, RETRIES).await?;
+        self.store.delete(worker, &[], RETRIES).await?;
         Ok(None)
     }
 
@@ -188,11 +205,11 @@ impl Sweeper {
     }
 }
 
-fn has_ended(tenure: &Tenure, owner: &Owner) -> bool {
+fn has_ended(leader_state: &LeaderState, owner: &Owner) -> bool {
     let Ok(key) = ShuffleKey::new(&owner.application, owner.shuffle) else {
         return false;
     };
-    tenure.apply(|cluster, _| {
+    leader_state.apply(|cluster, _| {
         let mut away = (cluster.workers).with_standing(|one| one != Standing::Available);
         cluster.applications.is_over(&key)
             || (owner.placement != 0 && cluster.applications.is_superseded(&key, owner.placement))

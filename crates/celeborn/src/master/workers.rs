@@ -8,7 +8,7 @@ use croupier_base::host::epoch_millis;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::records::{Journal, Stored, WorkerRecord};
+use super::records::{Journal, StoredRecords, WorkerRecord};
 use super::usage::{self, Share, Usage};
 use crate::protocol::pb::{self, WorkerEvent, WorkerState};
 use crate::protocol::{StorageType, WorkerId};
@@ -180,7 +180,12 @@ pub(super) struct Workers {
 }
 
 impl Workers {
-    pub fn recover(stored: &mut Stored, journal: Journal, timeout: Duration, now: Instant) -> Self {
+    pub fn recover(
+        stored: &mut StoredRecords,
+        journal: Journal,
+        timeout: Duration,
+        now: Instant,
+    ) -> Self {
         let exclusions = BTreeSet::from_iter(stored.exclusions.drain(..));
         let known = stored.workers.drain(..).map(|(id, record)| {
             let worker = Worker {

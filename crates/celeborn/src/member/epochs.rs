@@ -10,16 +10,16 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::identity::RunRecord;
-use super::kept::Kept;
+use super::run_records::RunRecords;
 use crate::worker::ShuffleStatus;
 
 const PREFIX: &str = "worker/run/";
 
-pub(super) struct Epochs(Mutex<Kept<RunRecord>>);
+pub(super) struct Epochs(Mutex<RunRecords<RunRecord>>);
 
 /// Why the worker may have had another run's files under an application's id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Past {
+pub(super) enum PriorUse {
     None,
     /// The id had slots before the worker started, so which of its shuffles ended is forgotten.
     Restart,
@@ -29,7 +29,7 @@ pub(super) enum Past {
 
 impl Epochs {
     pub fn recall(store: Arc<Store>, now: Instant) -> Self {
-        Self(Kept::recall(store, PREFIX, now).into())
+        Self(RunRecords::recall(store, PREFIX, now).into())
     }
 
     /// How many of the first epochs are retired for this driver.
@@ -40,17 +40,17 @@ impl Epochs {
         others.map(|run| run.epochs).max().unwrap_or(0)
     }
 
-    pub fn past(&self, application: &str, driver: &str) -> Past {
+    pub fn past(&self, application: &str, driver: &str) -> PriorUse {
         let (runs, start) = (self.0.lock(), name(application, ""));
         let own = runs
             .under(&start)
             .filter(|run| run.record.application == application);
         let pasts = own.map(|run| match run.recalled {
-            _ if run.record.driver != driver => Past::Rival,
-            Some(_) => Past::Restart,
-            None => Past::None,
+            _ if run.record.driver != driver => PriorUse::Rival,
+            Some(_) => PriorUse::Restart,
+            None => PriorUse::None,
         });
-        pasts.max().unwrap_or(Past::None)
+        pasts.max().unwrap_or(PriorUse::None)
     }
 
     /// The reservation is answered only after the commit, if there is one.
@@ -101,16 +101,16 @@ mod tests {
         assert!(before.note("app", "a:1", 3, now).is_some());
         assert!(before.note("app", "a:1", 2, now).is_none());
         assert_eq!(before.retired("app", "a:2"), 0);
-        assert_eq!(before.past("app", "a:2"), Past::Rival);
-        assert_eq!(before.past("app", "a:1"), Past::None);
+        assert_eq!(before.past("app", "a:2"), PriorUse::Rival);
+        assert_eq!(before.past("app", "a:1"), PriorUse::None);
 
         let after = Epochs::recall(store.clone(), now);
         after.sweep(&[], now + RETIREMENT / 2);
         assert_eq!(after.retired("app", "a:2"), 3);
         assert_eq!(after.retired("app", "a:1"), 0);
         assert_eq!(after.retired("ap", "a:2"), 0);
-        assert_eq!(after.past("app", "a:1"), Past::Restart);
-        assert_eq!(after.past("ap", "a:1"), Past::None);
+        assert_eq!(after.past("app", "a:1"), PriorUse::Restart);
+        assert_eq!(after.past("ap", "a:1"), PriorUse::None);
         after.sweep(&[], now + RETIREMENT);
         assert_eq!(after.retired("app", "a:2"), 0);
         assert_eq!(Epochs::recall(store, now).retired("app", "a:2"), 0);

@@ -47,7 +47,7 @@ impl<'a> Heartbeat<'a> {
     /// Never gives up: committed files are worth serving without a master.
     pub async fn keep_beating(&mut self) -> std::convert::Infallible {
         let (shared, mut pause) = (self.shared, SHORTEST_PAUSE);
-        let mut changes = shared.life.subscribe();
+        let mut changes = shared.lifecycle.subscribe();
         loop {
             changes.mark_unchanged();
             let was_overloaded = is_overloaded(shared);
@@ -122,7 +122,7 @@ impl<'a> Heartbeat<'a> {
     }
 
     async fn announce(&mut self) -> Result<(), AskError> {
-        let standing = Standing::from(self.shared.life.borrow().state);
+        let standing = Standing::from(self.shared.lifecycle.borrow().state);
         if self.announced == Some(standing) {
             return Ok(());
         }
@@ -198,7 +198,10 @@ impl<'a> Heartbeat<'a> {
         if self.shared.data.is_superseded() {
             return Ok(());
         }
-        let (state, held) = (self.shared.life.borrow().state, self.shared.data.shuffles());
+        let (state, held) = (
+            self.shared.lifecycle.borrow().state,
+            self.shared.data.shuffles(),
+        );
         let was_draining =
             state == WorkerState::InDecommission || self.shared.identity.lock().is_decommissioned;
         if was_draining && self.shared.holds_nothing() {
@@ -247,7 +250,7 @@ impl<'a> Heartbeat<'a> {
             high_workload: is_overloaded(shared),
             has_store: shared.has_store(),
             asked_name: String::new(),
-            worker_status: Some(shared.life.borrow().status()),
+            worker_status: Some(shared.lifecycle.borrow().status()),
         }
     }
 }

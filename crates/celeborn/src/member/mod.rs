@@ -4,13 +4,13 @@ mod dynamic;
 mod epochs;
 mod heartbeat;
 mod identity;
-mod kept;
-mod life;
+mod lifecycle;
 mod masters;
 mod metrics;
 mod name;
 mod ports;
 mod readiness;
+mod run_records;
 mod runs;
 mod secrets;
 mod settings;
@@ -35,7 +35,7 @@ use self::dynamic::Dynamic;
 use self::epochs::Epochs;
 use self::heartbeat::Heartbeat;
 pub use self::identity::{Identity, interface_addresses};
-use self::life::Life;
+use self::lifecycle::Lifecycle;
 use self::masters::Masters;
 use self::metrics::Metrics;
 use self::name::SUPERSEDED;
@@ -50,7 +50,7 @@ use self::successions::Successions;
 use crate::master::Standing;
 use crate::protocol::{Address, WorkerId, pb};
 use crate::security::{Module, Security, wants_internal_ports};
-use crate::worker::{self, Backing, DataPlane, Port, Secure, ShuffleStatus};
+use crate::worker::{self, Backends, DataPlane, Port, Secure, ShuffleStatus};
 
 /// One master gets at least this long to answer, however short the beat.
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
@@ -90,7 +90,7 @@ struct Shared {
     successions: Successions,
     masters: tokio::sync::Mutex<Masters>,
     data: DataPlane,
-    life: watch::Sender<Life>,
+    lifecycle: watch::Sender<Lifecycle>,
     absence: Mutex<Absence>,
     /// Whether the last heartbeat was answered; `None` until the first has ended.
     in_touch: watch::Sender<Option<bool>>,
@@ -107,7 +107,7 @@ impl Member {
         default_dir: &Path,
         listeners: Listeners,
         masters: Vec<Address>,
-        backing: Backing,
+        backing: Backends,
     ) -> Result<(Self, Vec<Server>), StartError> {
         let config = Config::new(settings)?;
         let data = DataPlane::open_on(settings, default_dir, Some(secure(&security)), backing)?;
@@ -148,7 +148,7 @@ impl Member {
             store,
             security,
             data,
-            life: watch::Sender::new(Life::new(state)),
+            lifecycle: watch::Sender::new(Lifecycle::new(state)),
             absence: Mutex::default(),
             in_touch: watch::Sender::new(None),
             readiness: Readiness::Unknown.into(),
@@ -250,7 +250,7 @@ impl Member {
 
     /// Whether it takes new files, by its own choice.
     pub fn standing(&self) -> Standing {
-        self.0.life.borrow().state.into()
+        self.0.lifecycle.borrow().state.into()
     }
 
     /// What its next heartbeat would tell a master.
@@ -265,7 +265,7 @@ impl Member {
             internal_port: self.0.internal_port,
             disks: data.disks(),
             consumption: usage::consumption(&data.shuffles()),
-            status: Some(self.0.life.borrow().status()),
+            status: Some(self.0.lifecycle.borrow().status()),
             ..Default::default()
         }
     }

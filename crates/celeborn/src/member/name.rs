@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use croupier_base::budget::Pool;
+use croupier_base::checksum::crc32c;
 use croupier_base::settings::{SettingError, Settings};
 use croupier_net::Options;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info, warn};
 
-use super::life::until;
+use super::lifecycle::until;
 use super::masters::Masters;
 use super::settings::{Config, NAME};
 use super::{Identity, LEAST_PATIENCE, Shared, StartError};
@@ -116,7 +117,7 @@ fn asking_options(settings: &Settings) -> Result<Options, SettingError> {
 pub(super) fn stock_cluster(masters: &[Address]) -> String {
     let mut all = Vec::from_iter(masters.iter().map(format_address));
     all.sort_unstable();
-    format!("celeborn-{:08x}", crc32c::crc32c(all.join(",").as_bytes()))
+    format!("celeborn-{:08x}", crc32c(all.join(",").as_bytes()))
 }
 
 impl Shared {

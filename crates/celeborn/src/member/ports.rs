@@ -7,7 +7,7 @@ use croupier_net::{Closed, Link, Listener, Options, Server};
 use tokio::time::Instant;
 
 use super::Shared;
-use super::epochs::Past;
+use super::epochs::PriorUse;
 use crate::protocol::{Bare, Status, Typed, check_app_id, pb};
 use crate::rpc::{self, Answer, FrameLimit};
 use crate::security::{Caller, Module};
@@ -25,7 +25,7 @@ pub struct Listeners {
 }
 
 #[derive(Clone, Copy)]
-enum Entrance {
+enum PortRole {
     Applications(Port, Module),
     Replicate,
     Internal,
@@ -34,19 +34,19 @@ enum Entrance {
 impl Listeners {
     pub(super) fn serve(self, shared: &Arc<Shared>) -> io::Result<Vec<Server>> {
         let public =
-            |listener, port, module| (listener, port, Entrance::Applications(port, module));
+            |listener, port, module| (listener, port, PortRole::Applications(port, module));
         let ports = [
             public(self.rpc, Port::Rpc, Module::Rpc),
             public(self.push, Port::Push, Module::Push),
             public(self.fetch, Port::Fetch, Module::Fetch),
-            (self.replicate, Port::Replicate, Entrance::Replicate),
+            (self.replicate, Port::Replicate, PortRole::Replicate),
         ];
-        let internal = (self.internal).map(|listener| (listener, Port::Rpc, Entrance::Internal));
-        let start = |(listener, port, entrance)| {
+        let internal = (self.internal).map(|listener| (listener, Port::Rpc, PortRole::Internal));
+        let start = |(listener, port, role)| {
             let (shared, options) = (shared.clone(), Arc::new(shared.data.net_options(port)));
             Server::start(listener, Options::clone(&options), move |link| {
                 let (shared, options) = (shared.clone(), options.clone());
-                async move { shared.converse(link, entrance, &options).await }
+                async move { shared.converse(link, role, &options).await }
             })
         };
         ports.into_iter().chain(internal).map(start).collect()
@@ -65,12 +65,12 @@ impl Shared {
     async fn converse(
         &self,
         mut link: Link,
-        at: Entrance,
+        role: PortRole,
         options: &Options,
     ) -> Result<(), Closed> {
         let (security, data) = (&self.security, &self.data);
-        let outcome = match at {
-            Entrance::Applications(port, module) => {
+        let outcome = match role {
+            PortRole::Applications(port, module) => {
                 let caller = (security.admit_application(&mut link, module, &self.secrets)).await?;
                 if module != Module::Rpc {
                     return data.serve(port, link, caller).await;
@@ -85,11 +85,11 @@ impl Shared {
                 )
                 .await
             }
-            Entrance::Replicate => {
+            PortRole::Replicate => {
                 let caller = security.admit_peer(&mut link, Module::Replicate).await?;
                 return data.serve(Port::Replicate, link, caller).await;
             }
-            Entrance::Internal => {
+            PortRole::Internal => {
                 security.admit_peer(&mut link, Module::Rpc).await?;
                 let answer = |message, _| std::future::ready(self.answer_master(&message));
                 rpc::serve(
@@ -129,9 +129,10 @@ impl Shared {
                 self.data.current_use(&key),
                 self.epochs.past(&app_id, driver),
             );
-            let is_reused = past == Past::Rival || new.as_ref().is_some_and(|new| new.is_successor);
+            let is_reused =
+                past == PriorUse::Rival || new.as_ref().is_some_and(|new| new.is_successor);
             // Most keys are used once, and their reservations wait for no disk.
-            let succession = (new.filter(|_| is_reused || past == Past::Restart))
+            let succession = (new.filter(|_| is_reused || past == PriorUse::Restart))
                 .and_then(|new| self.successions.note(key, new, now));
             let run = self.epochs.note(&app_id, driver, epochs, now);
             for commit in [succession, run].into_iter().flatten() {

@@ -10,17 +10,17 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::identity::ShuffleRecord;
-use super::kept::Kept;
-use crate::worker::{DataPlane, ShuffleStatus, Use};
+use super::run_records::RunRecords;
+use crate::worker::{DataPlane, KeyUse, ShuffleStatus};
 
 const PREFIX: &str = "worker/shuffle/";
 
-pub(super) struct Successions(Mutex<Kept<ShuffleRecord>>);
+pub(super) struct Successions(Mutex<RunRecords<ShuffleRecord>>);
 
 impl Successions {
     /// Deletes what `data` has found of earlier uses.
     pub fn recall(store: Arc<Store>, data: &DataPlane, now: Instant) -> Self {
-        let kept = Kept::<ShuffleRecord>::recall(store, PREFIX, now);
+        let kept = RunRecords::<ShuffleRecord>::recall(store, PREFIX, now);
         for entry in kept.under("") {
             data.discard_before(&entry.record.shuffle_key, &latest_use(&entry.record));
         }
@@ -28,7 +28,7 @@ impl Successions {
     }
 
     /// The reservation is answered only after the commit, if there is one.
-    pub fn note(&self, shuffle_key: String, new: Use, now: Instant) -> Option<Commit> {
+    pub fn note(&self, shuffle_key: String, new: KeyUse, now: Instant) -> Option<Commit> {
         let mut kept = self.0.lock();
         if (kept.touch(&shuffle_key, now)).is_some_and(|old| !new.follows(&latest_use(old))) {
             return None;
@@ -52,8 +52,8 @@ impl Successions {
     }
 }
 
-fn latest_use(record: &ShuffleRecord) -> Use {
-    Use {
+fn latest_use(record: &ShuffleRecord) -> KeyUse {
+    KeyUse {
         driver: record.driver.clone(),
         placement: record.placement,
         generation: record.generation,

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use bytes::BufMut;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 
-use super::wire::{Reader, put_bytes};
+use super::wire::{WireReader, put_bytes};
 use super::{DecodeError, pb};
 
 /// Two bytes can stand for a list entry of two hundred, so their number is bounded too.
@@ -45,7 +45,7 @@ pub struct Bare<'a> {
 impl<'a> Bare<'a> {
     /// Reads an RPC's body.
     pub fn decode(body: &'a [u8]) -> Result<Self, DecodeError> {
-        let mut input = Reader(body);
+        let mut input = WireReader(body);
         Ok(Self {
             kind: input.i32("message type")?,
             payload: input.bytes("payload")?.into(),

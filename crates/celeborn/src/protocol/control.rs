@@ -2,9 +2,9 @@
 
 use bytes::BufMut;
 
-use super::java::{Class, Graph, Value, Writer};
+use super::java::{Class, Graph, ObjectWriter, Value};
 use super::names::is_host;
-use super::wire::{Reader, put_utf};
+use super::wire::{WireReader, put_utf};
 use super::{Bare, DecodeError};
 
 /// The master's endpoint for applications, and for workers if there is no internal port.
@@ -109,7 +109,7 @@ pub struct Leader {
 impl<'a> Request<'a> {
     /// Reads a request's body.
     pub fn decode(body: &'a [u8]) -> Result<Self, DecodeError> {
-        let mut input = Reader(body);
+        let mut input = WireReader(body);
         for address in ["sender", "receiver"] {
             if input.u8(address)? != 0 {
                 input.utf(address)?;
@@ -125,7 +125,7 @@ impl<'a> Request<'a> {
 
     /// The `host:port` on which a request's sender listens, if it gives one that can be shown.
     pub fn sender(body: &[u8]) -> Option<String> {
-        let mut input = Reader(body);
+        let mut input = WireReader(body);
         input.u8("sender").ok().filter(|&is_given| is_given != 0)?;
         let (host, port) = (input.utf("sender").ok()?, input.i32("sender").ok()?);
         let host = str::from_utf8(host).ok().filter(|host| is_host(host))?;
@@ -199,7 +199,7 @@ impl<'a> Content<'a> {
     fn write(&self, out: &mut Vec<u8>) {
         match self {
             Self::Message(message) => {
-                (Writer::new(out).object(&TRANSPORT_MESSAGE))
+                (ObjectWriter::new(out).object(&TRANSPORT_MESSAGE))
                     .primitive(&message.kind.to_be_bytes())
                     .bytes(&message.payload);
             }
@@ -208,10 +208,10 @@ impl<'a> Content<'a> {
                 out.extend(message.encode());
             }
             Self::CheckExistence(name) => {
-                Writer::new(out).object(&CHECK_EXISTENCE).text(name);
+                ObjectWriter::new(out).object(&CHECK_EXISTENCE).text(name);
             }
             Self::Boolean(value) => {
-                Writer::new(out)
+                ObjectWriter::new(out)
                     .object(&BOOLEAN)
                     .primitive(&[u8::from(*value)]);
             }
@@ -221,7 +221,7 @@ impl<'a> Content<'a> {
                 } else {
                     &EXCEPTION
                 };
-                let mut writer = Writer::new(out);
+                let mut writer = ObjectWriter::new(out);
                 writer
                     .object(&RPC_FAILURE)
                     .object(class)

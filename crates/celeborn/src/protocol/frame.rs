@@ -3,7 +3,7 @@
 use bytes::BufMut;
 
 use super::pb::Slice;
-use super::wire::{Reader, count, put_bytes};
+use super::wire::{WireReader, count, put_bytes};
 use super::{DecodeError, Mode};
 
 /// The first bytes of every frame.
@@ -24,7 +24,7 @@ impl Prefix {
     /// Reads the start of `input`.
     pub fn decode(input: &[u8]) -> Result<Self, DecodeError> {
         const FIELD: &str = "frame length";
-        let mut input = Reader(input);
+        let mut input = WireReader(input);
         let (header_len, kind, body_len) = (input.i32(FIELD)?, input.u8(FIELD)?, input.i32(FIELD)?);
         match (header_len, body_len, header_len.checked_add(body_len)) {
             (0.., 0.., Some(1..)) => Ok(Self {
@@ -48,7 +48,7 @@ impl Prefix {
 }
 
 impl Slice {
-    fn read(input: &mut Reader) -> Result<Self, DecodeError> {
+    fn read(input: &mut WireReader) -> Result<Self, DecodeError> {
         Ok(Self {
             stream_id: input.i64("stream id")?,
             chunk_index: input.i32("chunk index")?,
@@ -120,9 +120,9 @@ pub enum Header<'a> {
 impl<'a> Header<'a> {
     /// Reads the header of a frame of type `kind`.
     pub fn decode(kind: u8, header: &'a [u8]) -> Result<Self, DecodeError> {
-        let input = &mut Reader(header);
-        let id = |input: &mut Reader| input.i64("request id");
-        let mode = |input: &mut Reader| Mode::from_wire(input.u8("mode")?.into());
+        let input = &mut WireReader(header);
+        let id = |input: &mut WireReader| input.i64("request id");
+        let mode = |input: &mut WireReader| Mode::from_wire(input.u8("mode")?.into());
         Ok(match kind {
             0 => Self::ChunkFetchRequest(Slice::read(input)?),
             1 => Self::ChunkFetchSuccess(Slice::read(input)?),
@@ -144,8 +144,8 @@ impl<'a> Header<'a> {
                 id: id(input)?,
                 mode: mode(input)?,
                 shuffle_key: input.str("shuffle key")?,
-                unique_ids: input.array("partition ids", Reader::str)?,
-                offsets: input.array("batch offsets", Reader::i32)?,
+                unique_ids: input.array("partition ids", WireReader::str)?,
+                offsets: input.array("batch offsets", WireReader::i32)?,
             },
             17 => Self::ReadData {
                 stream_id: input.i64("stream id")?,
@@ -173,7 +173,7 @@ impl<'a> Header<'a> {
     /// Reads the frame that `input` starts with, which must be whole, and returns its body too.
     pub fn decode_frame(input: &'a [u8]) -> Result<(Self, &'a [u8]), DecodeError> {
         let prefix = Prefix::decode(input)?;
-        let mut input = Reader(&input[Prefix::LEN..]);
+        let mut input = WireReader(&input[Prefix::LEN..]);
         let header = Self::decode(prefix.kind, input.take(prefix.header_len, "header")?)?;
         Ok((header, input.take(prefix.body_len, "body")?))
     }

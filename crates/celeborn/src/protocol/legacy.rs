@@ -3,7 +3,7 @@
 use bytes::BufMut;
 
 use super::DecodeError;
-use super::wire::{Reader, put_bytes};
+use super::wire::{WireReader, put_bytes};
 
 /// The legacy way to open a stream, and its reply.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ impl<'a> Legacy<'a> {
 
     /// Reads an RPC's body.
     pub fn decode(body: &'a [u8]) -> Result<Self, DecodeError> {
-        let mut input = Reader(body);
+        let mut input = WireReader(body);
         match input.u8("message type")? {
             6 => Ok(Self::OpenStream {
                 shuffle_key: input.str("shuffle key")?,

@@ -5,7 +5,7 @@ use bytes::BufMut;
 use super::DecodeError;
 
 /// What is left of some input.
-pub(super) struct Reader<'a>(pub(super) &'a [u8]);
+pub(super) struct WireReader<'a>(pub(super) &'a [u8]);
 
 macro_rules! integers {
     ($($integer:ident),*) => {$(
@@ -17,7 +17,7 @@ macro_rules! integers {
     )*};
 }
 
-impl<'a> Reader<'a> {
+impl<'a> WireReader<'a> {
     integers!(u8, u16, i32, i64);
 
     pub(super) fn take(

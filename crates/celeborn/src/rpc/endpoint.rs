@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::EndpointMetrics;
-use super::session::{Limits, Reply, Session, malformed, misplaced};
+use super::session::{Reply, Session, SessionLimits, malformed, misplaced};
 use crate::protocol::control::{Content, Exception, Request, VERIFIER};
 use crate::protocol::{Bare, Header};
 
@@ -54,7 +54,7 @@ pub(crate) async fn serve<F: Future<Output = Answer> + Send>(
         requests: link.account(&options.input),
         replies: link.account(&options.replies),
     };
-    let limits = Limits {
+    let limits = SessionLimits {
         frame_bytes: frame_limit.bytes,
         frame_bytes_origin: frame_limit.origin,
         header_bytes: MAX_HEADER_BYTES,
@@ -80,7 +80,7 @@ struct Endpoint<'a> {
 }
 
 /// What it takes to reply to a request.
-struct Ticket {
+struct ReplyContext {
     /// Absent for a one-way message.
     id: Option<i64>,
     is_plain: bool,
@@ -110,7 +110,7 @@ impl<'a> Endpoint<'a> {
                     // The copy takes the place of input that is given back next.
                     let mut _request = self.requests.empty_lease();
                     _request.settle(message.payload.len());
-                    let ticket = Ticket {
+                    let ticket = ReplyContext {
                         id,
                         is_plain,
                         reply,
@@ -166,7 +166,7 @@ enum Routed {
     },
 }
 
-impl Ticket {
+impl ReplyContext {
     fn reply(mut self, answer: Answer) -> Reply {
         let content = match answer {
             Ok(reply) if self.is_plain => Content::Plain(reply),

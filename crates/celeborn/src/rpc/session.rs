@@ -44,7 +44,7 @@ impl Reply {
 
 /// What a port takes.
 #[derive(Clone, Copy)]
-pub(crate) struct Limits {
+pub(crate) struct SessionLimits {
     /// A longer request is skipped and answered with a failure.
     pub frame_bytes: usize,
     /// What the failure says of that limit's origin.
@@ -57,7 +57,7 @@ pub(crate) struct Limits {
     pub unread_bytes: u64,
 }
 
-impl Limits {
+impl SessionLimits {
     /// For a port whose requests pay for their replies in advance, so that the budget bounds them.
     pub fn prepaid(frame_bytes: usize) -> Self {
         Self {
@@ -75,7 +75,7 @@ pub(crate) struct Session<'a> {
     /// Each has paid for its memory.
     pending: FuturesUnordered<BoxFuture<'a, Reply>>,
     held: FuturesUnordered<BoxFuture<'static, Reply>>,
-    limits: Limits,
+    limits: SessionLimits,
     /// What is still to come of a frame that was refused.
     unwanted: usize,
     stops_at_header: bool,
@@ -83,7 +83,7 @@ pub(crate) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(link: &'a mut Link, limits: Limits) -> Self {
+    pub fn new(link: &'a mut Link, limits: SessionLimits) -> Self {
         link.admit();
         Self {
             link,

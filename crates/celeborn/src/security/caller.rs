@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock, Weak};
 
 use croupier_auth::Secret;
-use croupier_net::admission::{Cause, Door, Refusal};
+use croupier_net::admission::{Cause, HandshakeSupervisor, Refusal};
 
 /// Whom a connection's handshake has shown to be at its other end.
 #[derive(Clone)]
@@ -14,7 +14,7 @@ pub struct Caller {
     driver: Option<Arc<str>>,
     connection: Arc<Connection>,
     /// Where refusals are counted, and whose they are.
-    witness: Option<(Arc<Door>, IpAddr)>,
+    witness: Option<(Arc<HandshakeSupervisor>, IpAddr)>,
 }
 
 /// What the requests of one connection share.
@@ -134,9 +134,9 @@ impl Caller {
         !(first.0 == app_id && are_rivals(&first.1, driver))
     }
 
-    pub(super) fn seen_by(self, door: Arc<Door>, peer: IpAddr) -> Self {
+    pub(super) fn seen_by(self, handshakes: Arc<HandshakeSupervisor>, peer: IpAddr) -> Self {
         Self {
-            witness: Some((door, peer)),
+            witness: Some((handshakes, peer)),
             ..self
         }
     }
@@ -160,8 +160,8 @@ impl Caller {
     fn refuse(&self, own: &Arc<str>, what: &'static str) -> Unauthorized {
         let app_id = own.clone();
         let error = Unauthorized { app_id, what };
-        if let Some((door, peer)) = &self.witness {
-            door.note(*peer, Refusal::new(Cause::NotAuthorized, &error));
+        if let Some((handshakes, peer)) = &self.witness {
+            handshakes.note(*peer, Refusal::new(Cause::NotAuthorized, &error));
         }
         error
     }

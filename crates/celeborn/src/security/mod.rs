@@ -9,7 +9,7 @@ use std::sync::Arc;
 use croupier_auth::Secret;
 use croupier_base::metrics::Metric;
 use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
-use croupier_net::admission::{self, Door};
+use croupier_net::admission::{self, HandshakeSupervisor};
 use croupier_net::{Closed, Link};
 
 pub use caller::{Caller, Unauthorized};
@@ -53,7 +53,7 @@ pub struct Security {
     has_stock_servers: bool,
     cluster_secret: Option<ClusterSecret>,
     tls: Tls,
-    door: Arc<Door>,
+    handshakes: Arc<HandshakeSupervisor>,
 }
 
 impl Security {
@@ -91,7 +91,7 @@ impl Security {
             has_stock_servers,
             cluster_secret,
             tls: Tls::open(settings, modules)?,
-            door: Door::new(settings, tls::ENABLED.key())?.into(),
+            handshakes: HandshakeSupervisor::new(settings, tls::ENABLED.key())?.into(),
         }))
     }
 
@@ -108,7 +108,7 @@ impl Security {
 
     /// Refusals, and handshakes under way.
     pub fn metrics(&self) -> Vec<Metric> {
-        self.door.metrics().collect()
+        self.handshakes.metrics().collect()
     }
 
     /// Whether masters and workers talk on ports of their own.
@@ -146,7 +146,7 @@ impl Security {
             return Ok(Caller::unproven());
         }
         let caller = self.authenticate(link, secrets).await?;
-        Ok(caller.seen_by(self.door.clone(), link.peer().ip()))
+        Ok(caller.seen_by(self.handshakes.clone(), link.peer().ip()))
     }
 
     /// Secures a new connection to a port for masters and workers.
@@ -223,13 +223,16 @@ impl Security {
 
     /// Notes how a connection ended, if that was over a TLS record.
     pub(crate) async fn note_end(&self, link: &mut Link, closed: &Closed) {
-        self.door.note_end(link, closed).await;
+        self.handshakes.note_end(link, closed).await;
     }
 
     async fn authenticate(&self, link: &mut Link, known: &impl Secrets) -> Result<Caller, Closed> {
         let peer = link.peer().ip();
-        let attempt = (self.door.supervise(peer, handshake::accept(link, known))).await;
-        self.door.conclude(link, attempt).await
+        let attempt = (self
+            .handshakes
+            .supervise(peer, handshake::accept(link, known)))
+        .await;
+        self.handshakes.conclude(link, attempt).await
     }
 }
 

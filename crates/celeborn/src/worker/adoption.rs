@@ -4,19 +4,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use croupier_storage::remote::Patience;
+use croupier_storage::remote::RetryPolicy;
 use tokio::time::sleep;
 
-use super::parts::Parts;
-use super::storage::remote::{Registration, Remote, survey};
+use super::storage::remote::{Registration, Remote, list_folders};
+use super::worker_storage::WorkerStorage;
 
 /// Commits check for themselves. This only tells an idle process that it should stop.
 const CONFIRM_EVERY: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_secs(1);
 
-pub(super) async fn adopt(parts: Arc<Parts>, remote: Arc<Remote>, registration: Arc<Registration>) {
+pub(super) async fn adopt(
+    storage: Arc<WorkerStorage>,
+    remote: Arc<Remote>,
+    registration: Arc<Registration>,
+) {
     let all = loop {
-        match survey(&remote, &registration).await {
+        match list_folders(&remote, &registration).await {
             Ok(all) => break all,
             Err(error) => tracing::warn!("{error}"),
         }
@@ -30,12 +34,15 @@ pub(super) async fn adopt(parts: Arc<Parts>, remote: Arc<Remote>, registration: 
         );
     }
     for found in all {
-        let volume = parts.volumes.choose("").unwrap_or(&parts.volumes.all[0]);
-        parts.shuffles.adopt(found, volume);
+        let volume = storage
+            .volumes
+            .choose("")
+            .unwrap_or(&storage.volumes.all[0]);
+        storage.shuffles.adopt(found, volume);
     }
-    remote.note_surveyed();
+    remote.note_listed();
     while remote.is_durable && !remote.is_superseded() {
         sleep(CONFIRM_EVERY).await;
-        let _ = registration.confirm(&remote, Patience::For(PAUSE)).await;
+        let _ = registration.confirm(&remote, RetryPolicy::For(PAUSE)).await;
     }
 }

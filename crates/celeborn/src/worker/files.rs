@@ -7,17 +7,17 @@ use croupier_base::budget::Lease;
 use roaring::RoaringBitmap;
 
 use super::context::Signal;
-use super::history::History;
-use super::storage::{Commit, Directory, FileName, Names, Writer};
+use super::history::ReservationHistory;
+use super::storage::{Commit, Directory, FileName, FileNames, Writer};
 
 const FEW_FILES: u64 = 8;
 
 pub(super) struct Files {
     /// Those that are not committed, by number. In order, since pushes name neighbours.
-    slots: BTreeMap<u64, Slot>,
-    committed: Names,
+    slots: BTreeMap<u64, FileState>,
+    committed: FileNames,
     /// Those of them that their driver has given up.
-    released: Names,
+    released: FileNames,
     /// Where two have a name, the first counts.
     commits: Vec<Arc<Commit>>,
     /// Those of few files instead, by the files' numbers. Flink has a commit for each task.
@@ -27,11 +27,11 @@ pub(super) struct Files {
     pub writable: Vec<Arc<Directory>>,
     /// The maps that a commit has shown to be finished.
     ended_maps: RoaringBitmap,
-    pub history: History,
+    pub history: ReservationHistory,
     lease: Lease,
 }
 
-pub(super) enum Slot {
+pub(super) enum FileState {
     Open(Arc<Writer>),
     /// Being committed, until the signal.
     Closing(Signal),
@@ -43,14 +43,14 @@ impl Files {
     pub fn new(lease: Lease) -> Self {
         Self {
             slots: BTreeMap::new(),
-            committed: Names::default(),
-            released: Names::default(),
+            committed: FileNames::default(),
+            released: FileNames::default(),
             commits: Vec::new(),
             small_commits: BTreeMap::new(),
             directories: Vec::new(),
             writable: Vec::new(),
             ended_maps: RoaringBitmap::new(),
-            history: History::new(lease.account().empty_lease()),
+            history: ReservationHistory::new(lease.account().empty_lease()),
             lease,
         }
     }
@@ -64,7 +64,7 @@ impl Files {
     }
 
     pub fn writers(&self) -> impl Iterator<Item = &Arc<Writer>> {
-        self.slots.values().filter_map(Slot::writer)
+        self.slots.values().filter_map(FileState::writer)
     }
 
     pub fn commit_of(&self, name: FileName) -> Option<&Arc<Commit>> {
@@ -100,13 +100,13 @@ impl Files {
     pub fn release(&mut self, name: FileName) {
         if self.committed.contains(name) {
             self.released.insert(name);
-        } else if matches!(self.get(name), Some(Slot::Lost)) {
+        } else if matches!(self.get(name), Some(FileState::Lost)) {
             self.remove(name);
         }
     }
 
     /// The slot of a file that is not committed.
-    pub fn get(&self, name: FileName) -> Option<&Slot> {
+    pub fn get(&self, name: FileName) -> Option<&FileState> {
         self.slots.get(&name.number())
     }
 
@@ -120,7 +120,7 @@ impl Files {
         slots * Writer::BYTES <= self.lease.account().pool().spare()
     }
 
-    pub fn set(&mut self, name: FileName, slot: Slot) {
+    pub fn set(&mut self, name: FileName, slot: FileState) {
         let added = slot.bytes();
         let removed = self
             .slots
@@ -142,7 +142,7 @@ impl Files {
     pub fn begin_closing(&mut self, name: FileName, done: &Signal) -> Option<Arc<Writer>> {
         let writer = self.get(name)?.writer()?.clone();
         writer.close();
-        self.set(name, Slot::Closing(done.clone()));
+        self.set(name, FileState::Closing(done.clone()));
         Some(writer)
     }
 
@@ -174,7 +174,7 @@ impl Files {
     }
 }
 
-impl Slot {
+impl FileState {
     pub fn writer(&self) -> Option<&Arc<Writer>> {
         match self {
             Self::Open(writer) => Some(writer),

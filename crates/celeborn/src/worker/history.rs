@@ -2,26 +2,26 @@
 
 use croupier_base::budget::Lease;
 
-use super::storage::{FileName, Names};
+use super::storage::{FileName, FileNames};
 
-pub(super) struct History {
+pub(super) struct ReservationHistory {
     /// Since the worker started.
-    reserved: Names,
+    reserved: FileNames,
     /// Those of them that took no pushes, being an earlier run's.
-    retired: Names,
+    retired: FileNames,
     /// Those of them that are certain to be of the run that reserved last.
-    own: Names,
+    own: FileNames,
     /// The last commit showed every map ended at its first attempt.
     has_ended_cleanly: bool,
     lease: Lease,
 }
 
-impl History {
+impl ReservationHistory {
     pub fn new(lease: Lease) -> Self {
         Self {
-            reserved: Names::default(),
-            retired: Names::default(),
-            own: Names::default(),
+            reserved: FileNames::default(),
+            retired: FileNames::default(),
+            own: FileNames::default(),
             has_ended_cleanly: false,
             lease,
         }
@@ -37,7 +37,7 @@ impl History {
             }
         }
         let sets = [&self.reserved, &self.retired, &self.own];
-        self.lease.settle(sets.map(Names::bytes).iter().sum());
+        self.lease.settle(sets.map(FileNames::bytes).iter().sum());
     }
 
     /// `attempts` has each map's winning attempt, or -1 while it runs.
@@ -47,7 +47,7 @@ impl History {
 
     /// What was reserved so far may be another run's than what follows.
     pub fn disown(&mut self) {
-        self.own = Names::default();
+        self.own = FileNames::default();
     }
 
     pub fn is_own(&self, name: FileName) -> bool {
@@ -55,7 +55,7 @@ impl History {
     }
 
     /// The names that its executors may push to after it has gone.
-    pub fn names_to_retire(&self, has_open_slots: bool) -> Names {
+    pub fn names_to_retire(&self, has_open_slots: bool) -> FileNames {
         match (has_open_slots, self.has_ended_cleanly) {
             // Also the committed ones: an executor learns of a split only at its next push.
             (true, _) => self.reserved.clone(),

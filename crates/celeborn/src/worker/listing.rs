@@ -6,7 +6,7 @@ use std::sync::Arc;
 use croupier_base::host::epoch_millis;
 use parking_lot::Mutex;
 
-use super::parts::Parts;
+use super::worker_storage::WorkerStorage;
 use crate::protocol::{StorageType, WorkerId};
 
 const MAX_UNREACHABLE: usize = 4096;
@@ -24,9 +24,9 @@ pub struct OpenSlot {
     pub replica: Option<Arc<WorkerId>>,
 }
 
-pub(super) fn open_slots(parts: &Parts, most: usize) -> Vec<OpenSlot> {
+pub(super) fn open_slots(storage: &WorkerStorage, most: usize) -> Vec<OpenSlot> {
     let mut slots = Vec::new();
-    for shuffle in parts.shuffles.all() {
+    for shuffle in storage.shuffles.all() {
         let (files, room) = (shuffle.files.read(), most - slots.len());
         slots.extend(files.writers().take(room).map(|writer| OpenSlot {
             shuffle_key: shuffle.owner.shuffle_key(),

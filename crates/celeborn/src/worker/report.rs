@@ -6,10 +6,10 @@ use std::sync::Arc;
 use croupier_base::metrics::Metric;
 use croupier_disk::DiskHealth;
 
-use super::parts::Parts;
 use super::shuffles::ShuffleStatus;
 use super::storage::remote::Purpose;
 use super::storage::{Volume, Volumes};
+use super::worker_storage::WorkerStorage;
 use crate::protocol::pb::{self, DiskStatus};
 
 pub(super) fn disk_info(volumes: &Volumes, volume: &Arc<Volume>) -> pb::DiskInfo {
@@ -45,50 +45,50 @@ pub(super) fn disk_statuses(volumes: &Volumes) -> Vec<croupier_disk::DiskStatus>
     statuses
 }
 
-pub(super) fn metrics(parts: &Arc<Parts>) -> Vec<Metric> {
-    let gauge = |name, help, read: fn(&Parts) -> f64| {
-        let parts = Arc::downgrade(parts);
+pub(super) fn metrics(storage: &Arc<WorkerStorage>) -> Vec<Metric> {
+    let gauge = |name, help, read: fn(&WorkerStorage) -> f64| {
+        let storage = Arc::downgrade(storage);
         Metric::gauge(name, help, move || {
-            parts.upgrade().map_or(0.0, |parts| read(&parts))
+            storage.upgrade().map_or(0.0, |storage| read(&storage))
         })
     };
-    let mut all = parts.context.metrics.list();
+    let mut all = storage.context.metrics.list();
     all.extend([
         gauge(
             "RegisteredShuffleCount",
             "Shuffles with slots or files here.",
-            |parts| parts.shuffles.all().len() as f64,
+            |storage| storage.shuffles.all().len() as f64,
         ),
-        gauge("ActiveShuffleSize", "Bytes in shuffle files.", |parts| {
-            total(parts, |one| one.bytes)
+        gauge("ActiveShuffleSize", "Bytes in shuffle files.", |storage| {
+            total(storage, |one| one.bytes)
         }),
-        gauge("ActiveShuffleFileCount", "Shuffle files.", |parts| {
-            total(parts, |one| one.files)
+        gauge("ActiveShuffleFileCount", "Shuffle files.", |storage| {
+            total(storage, |one| one.files)
         }),
         gauge(
             "DiskBuffer",
             "Memory of batches that are not on disk yet.",
-            |parts| parts.context.memory.writes.used() as f64,
+            |storage| storage.context.memory.writes.used() as f64,
         ),
         gauge(
             "PausedConnectionCount",
             "Connections whose pushes wait for memory now.",
-            |parts| parts.context.memory.paused_connections() as f64,
+            |storage| storage.context.memory.paused_connections() as f64,
         ),
-        gauge("SortMemory", "Memory of sorts under way.", |parts| {
-            parts.context.memory.sorts.held() as f64
+        gauge("SortMemory", "Memory of sorts under way.", |storage| {
+            storage.context.memory.sorts.held() as f64
         }),
         gauge(
             "SorterCacheHitRate",
             "The share of uses that found a batch index cached.",
-            |parts| {
-                let metrics = &parts.context.metrics;
+            |storage| {
+                let metrics = &storage.context.metrics;
                 let (hits, misses) = (metrics.index_hits.get(), metrics.index_misses.get());
                 hits as f64 / (hits + misses).max(1) as f64
             },
         ),
     ]);
-    for volume in &parts.volumes.all {
+    for volume in &storage.volumes.all {
         let gauge = |name, help, read: fn(&Volume) -> u64| {
             let (held, path) = (volume.clone(), volume.setting.path.display().to_string());
             Metric::gauge(name, help, move || read(&held) as f64).labelled("directory", &path)
@@ -106,11 +106,11 @@ pub(super) fn metrics(parts: &Arc<Parts>) -> Vec<Metric> {
             ),
         ]);
     }
-    all.extend(devices(&parts.volumes));
-    all.extend(of_store(parts));
-    all.extend(parts.context.memory.metrics());
-    all.extend(parts.context.fairness.metrics());
-    all.extend(parts.volumes.disks.metrics());
+    all.extend(devices(&storage.volumes));
+    all.extend(of_store(storage));
+    all.extend(storage.context.memory.metrics());
+    all.extend(storage.context.fairness.metrics());
+    all.extend(storage.volumes.disks.metrics());
     all
 }
 
@@ -143,11 +143,12 @@ fn devices(volumes: &Volumes) -> Vec<Metric> {
     all
 }
 
-fn of_store(parts: &Parts) -> Vec<Metric> {
-    let Some(remote) = &parts.context.remote else {
+fn of_store(storage: &WorkerStorage) -> Vec<Metric> {
+    let Some(remote) = &storage.context.remote else {
         return Vec::new();
     };
-    let overflows = || (parts.volumes.all.iter()).filter_map(|volume| volume.overflow.as_ref());
+    let overflows =
+        || (storage.volumes.all.iter()).filter_map(|volume| volume.remote_tier.as_ref());
     let cached: u64 = overflows().map(|one| one.cache.bytes()).sum();
     let waiting: u64 = overflows()
         .map(|one| one.spill.waiting[Purpose::Write as usize].get())
@@ -155,7 +156,7 @@ fn of_store(parts: &Parts) -> Vec<Metric> {
     let mut all = remote.store.metrics();
     #[rustfmt::skip]
     all.extend([
-        Metric::value("storeHeldBytes", "Bytes of this worker's shuffles in the remote store.", total(parts, |one| one.store_bytes)),
+        Metric::value("storeHeldBytes", "Bytes of this worker's shuffles in the remote store.", total(storage, |one| one.store_bytes)),
         Metric::counter("storeSpilledBytes", "Bytes that have left the disks for the remote store.", &remote.spilled_bytes),
         Metric::value("storeCacheBytes", "Bytes of the remote store that are cached on the disks.", cached as f64),
         Metric::value("storeWritesWaiting", "Writes that wait until segments have moved to the remote store.", waiting as f64),
@@ -163,8 +164,8 @@ fn of_store(parts: &Parts) -> Vec<Metric> {
     all
 }
 
-fn total(parts: &Parts, of: fn(&ShuffleStatus) -> u64) -> f64 {
-    parts
+fn total(storage: &WorkerStorage, of: fn(&ShuffleStatus) -> u64) -> f64 {
+    storage
         .shuffles
         .all()
         .iter()

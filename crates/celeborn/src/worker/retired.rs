@@ -12,7 +12,7 @@ use croupier_base::budget::{Account, Lease};
 use croupier_base::host::HashMap;
 use tokio::time::Instant;
 
-use super::storage::Names;
+use super::storage::FileNames;
 
 /// Spark's executors exit after 60 failed heartbeats, each 10 s apart and with 10 s to fail.
 pub(crate) const RETIREMENT: Duration = Duration::from_secs(30 * 60);
@@ -23,7 +23,7 @@ const ENTRY_BYTES: usize = 1024;
 /// nothing is forgotten early.
 pub(super) struct Retired {
     /// The oldest first.
-    by_key: HashMap<String, VecDeque<(Names, Lease)>>,
+    by_key: HashMap<String, VecDeque<(FileNames, Lease)>>,
     ends: VecDeque<(Instant, String)>,
     memory: Account,
 }
@@ -37,7 +37,7 @@ impl Retired {
         }
     }
 
-    pub fn add(&mut self, key: String, names: Names, now: Instant) {
+    pub fn add(&mut self, key: String, names: FileNames, now: Instant) {
         self.sweep(now);
         if names.is_empty() {
             return;
@@ -48,9 +48,9 @@ impl Retired {
         (self.by_key.entry(key).or_default()).push_back((names, lease));
     }
 
-    pub fn of(&mut self, key: &str, now: Instant) -> Names {
+    pub fn of(&mut self, key: &str, now: Instant) -> FileNames {
         self.sweep(now);
-        let mut all = Names::default();
+        let mut all = FileNames::default();
         for (names, _) in self.by_key.get(key).into_iter().flatten() {
             all.add_all(names);
         }
@@ -84,8 +84,8 @@ mod tests {
         }
     }
 
-    fn names(partitions: std::ops::Range<u32>) -> Names {
-        let mut names = Names::default();
+    fn names(partitions: std::ops::Range<u32>) -> FileNames {
+        let mut names = FileNames::default();
         partitions.for_each(|partition| names.insert(name(partition)));
         names
     }

@@ -82,7 +82,7 @@ impl Claim<'_> {
 }
 
 /// One use of a shuffle's key on this worker.
-pub(crate) struct Use {
+pub(crate) struct KeyUse {
     pub driver: String,
     pub placement: u64,
     pub generation: u64,
@@ -90,7 +90,7 @@ pub(crate) struct Use {
     pub is_successor: bool,
 }
 
-impl Use {
+impl KeyUse {
     pub(super) fn new(owner: &Owner, generation: u64) -> Self {
         Self {
             driver: owner.driver.clone(),

@@ -14,9 +14,9 @@ use super::context::Signal;
 use super::error::RequestError;
 use super::files::Files;
 use super::retired::Retired;
-use super::runs::{Claim, Use, Verdict, are_one_run};
+use super::runs::{Claim, KeyUse, Verdict, are_one_run};
 use super::storage::remote::{Folder, Found};
-use super::storage::{Commit, Directory, Names, Owner, Recovered, Volume, Writer};
+use super::storage::{Commit, Directory, FileNames, Owner, Recovered, Volume, Writer};
 use crate::protocol::{DecodeError, ShuffleKey};
 use crate::security::{Caller, ConnectionRef};
 
@@ -59,10 +59,10 @@ pub(super) struct Claimed {
     pub shuffle: Arc<Shuffle>,
     pub replaced: Option<Arc<Shuffle>>,
     /// The names to which earlier runs may still push.
-    pub retired: Names,
+    pub retired: FileNames,
 }
 
-pub(super) enum Unclaimed {
+pub(super) enum ClaimError {
     InUse,
     TableFull,
 }
@@ -128,9 +128,10 @@ impl Shuffles {
     pub fn adopt(&self, mut found: Found, volume: &Arc<Volume>) {
         let (key, mut table) = (found.owner.shuffle_key(), self.table.write());
         let start = (self.next_generation).fetch_max(found.generation.saturating_add(1), Relaxed);
-        let in_store = Use::new(&found.owner, found.generation);
+        let in_store = KeyUse::new(&found.owner, found.generation);
         let is_over = |holder: &Arc<Shuffle>| {
-            !holder.was_claimed() && in_store.follows(&Use::new(&holder.owner, holder.generation))
+            !holder.was_claimed()
+                && in_store.follows(&KeyUse::new(&holder.owner, holder.generation))
         };
         let earlier = table
             .get(&key)
@@ -152,7 +153,7 @@ impl Shuffles {
             return known.note_listed(&found.segments);
         }
         drop(files);
-        let holder = Use::new(&shuffle.owner, shuffle.generation);
+        let holder = KeyUse::new(&shuffle.owner, shuffle.generation);
         // A reservation that came first has not been judged beside these files.
         let is_proven =
             !shuffle.was_claimed() || (holder.placement != 0 && in_store.placement != 0);
@@ -170,7 +171,7 @@ impl Shuffles {
     }
 
     /// The shuffle that a reservation is for, and an earlier run's that has expired to make way.
-    pub fn claim(&self, claim: Claim<'_>) -> Result<Claimed, Unclaimed> {
+    pub fn claim(&self, claim: Claim<'_>) -> Result<Claimed, ClaimError> {
         let (key, mut table) = (claim.owner.shuffle_key(), self.table.write());
         let holder = table.get(&key);
         // What has served its time makes room first.
@@ -181,10 +182,10 @@ impl Shuffles {
                 holder.files.write().disown();
                 (holder.clone(), None)
             }
-            Some((Verdict::Conflicts, _)) => return Err(Unclaimed::InUse),
+            Some((Verdict::Conflicts, _)) => return Err(ClaimError::InUse),
             Some((Verdict::Replaces, _)) | None => {
                 let lease = self.memory.try_reserve(SHUFFLE_BYTES);
-                let lease = lease.ok_or(Unclaimed::TableFull)?;
+                let lease = lease.ok_or(ClaimError::TableFull)?;
                 let owner = Owner {
                     is_successor: holder.is_some() || self.expired.lock().contains(&key),
                     ..claim.owner
@@ -241,13 +242,13 @@ impl Shuffles {
             .is_some()
     }
 
-    pub fn current_use(&self, key: &str) -> Option<Use> {
+    pub fn current_use(&self, key: &str) -> Option<KeyUse> {
         let table = self.table.read();
-        (table.get(key)).map(|shuffle| Use::new(&shuffle.owner, shuffle.generation))
+        (table.get(key)).map(|shuffle| KeyUse::new(&shuffle.owner, shuffle.generation))
     }
 
     /// Deletes what was found at the start, if `latest` has followed it.
-    pub fn discard_before(&self, key: &str, latest: &Use) {
+    pub fn discard_before(&self, key: &str, latest: &KeyUse) {
         // The clock may have been set back.
         (self.next_generation).fetch_max(latest.generation.saturating_add(1), Relaxed);
         if (self.current_use(key)).is_some_and(|found| latest.follows(&found)) {

@@ -13,7 +13,7 @@ use croupier_celeborn::member::{Listeners, Member};
 use croupier_celeborn::protocol::control::{Content, MASTER, Request};
 use croupier_celeborn::protocol::{Header, Location, Prefix, Typed, WorkerId, pb};
 use croupier_celeborn::security::Security;
-use croupier_celeborn::worker::Backing;
+use croupier_celeborn::worker::Backends;
 use croupier_net::{Closed, Link, Options, Server};
 use croupier_raft::testing::HangingDirectory;
 use croupier_state::Store;
@@ -195,9 +195,9 @@ impl Machine {
             .map(|&port| (HOST.to_owned(), port))
             .collect();
         let (settings, kept, data) = (settings.clone(), store.clone(), self.data());
-        let backing = Backing {
+        let backing = Backends {
             store: self.remote.clone().map(RemoteStore::new),
-            ..Backing::default()
+            ..Backends::default()
         };
         let start = move || {
             Member::start(

@@ -142,7 +142,7 @@ async fn a_worker_that_is_stopping_commits_and_reports_what_it_has() {
     worker.reserve(1..2).await;
     worker.push_all(KEY, "1-0", &file).await;
 
-    worker.plane.begin_close();
+    worker.data_plane.begin_close();
     let ids = ["0-0", "1-0"];
     assert_eq!(worker.commit(&ids).await.committed_primary_ids, ids);
 }

@@ -42,7 +42,7 @@ async fn until_paused(worker: &Worker, connections: u64) {
 }
 
 fn stored_bytes(worker: &Worker) -> usize {
-    let shuffles = worker.plane.shuffles();
+    let shuffles = worker.data_plane.shuffles();
     shuffles.iter().map(|one| one.bytes as usize).sum()
 }
 
@@ -142,7 +142,7 @@ async fn a_push_that_waits_for_a_stalled_disk_is_answered_when_its_shuffle_ends(
         let pusher = worker.pusher().await;
         let expire = async {
             until_paused(&worker, 2).await;
-            worker.plane.expire(&shuffle_key(0));
+            worker.data_plane.expire(&shuffle_key(0));
         };
         let reply = tokio::join!(soon(pusher.push(KEY, "0-0", &large.0)), expire).0;
         assert_says(failure(reply), "PARTITION_NOT_FOUND");

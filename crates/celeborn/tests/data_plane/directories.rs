@@ -14,7 +14,13 @@ const TWO_DIRECTORIES: (&str, &str) = ("celeborn.worker.storage.dirs", "DIR/a,DI
 const FIRST_FAILED: [DiskStatus; 2] = [DiskStatus::ReadOrWriteFailure, DiskStatus::Healthy];
 
 async fn until_statuses(worker: &Worker, expected: [DiskStatus; 2]) {
-    let statuses = || worker.plane.disks().into_iter().map(|disk| disk.status);
+    let statuses = || {
+        worker
+            .data_plane
+            .disks()
+            .into_iter()
+            .map(|disk| disk.status)
+    };
     until(&format!("the directories are {expected:?}"), || {
         statuses().eq(expected.map(i32::from))
     })
@@ -32,7 +38,7 @@ async fn a_deleted_directory_fails_alone_and_is_made_again() {
     fs::remove_dir_all(&deleted).unwrap();
     worker.reserve_on(0, 2).await;
     until_statuses(&worker, FIRST_FAILED).await;
-    let failed = worker.plane.disk_statuses().remove(0).failed_roots;
+    let failed = worker.data_plane.disk_statuses().remove(0).failed_roots;
     assert!(matches!(&failed[..], [root] if root.starts_with(&deleted)));
     for partition in [1, 2] {
         worker.store(0, partition, &file).await;
@@ -82,7 +88,7 @@ async fn a_shuffle_that_expires_while_its_directory_is_away_is_deleted_on_its_re
     worker.store(0, 0, &interleaved(2, 2, 10)).await;
     let [home, away] = ["a", "away"].map(|name| worker.dir.path().join(name));
     fs::rename(&home, &away).unwrap();
-    worker.plane.expire(&KEY.parse().unwrap());
+    worker.data_plane.expire(&KEY.parse().unwrap());
     until_statuses(&worker, FIRST_FAILED).await;
     fs::rename(&away, &home).unwrap();
     until("its files are deleted", || worker.paths().is_empty()).await;
@@ -93,7 +99,7 @@ async fn a_deletion_that_fails_is_tried_again() {
     let worker = Worker::start(&[]);
     worker.store(0, 0, &interleaved(2, 2, 10)).await;
     let _once = worker.disk.fail_only(Op::Unlink, SEGMENTS, 0..1);
-    worker.plane.expire(&KEY.parse().unwrap());
+    worker.data_plane.expire(&KEY.parse().unwrap());
     until("its files are deleted", || worker.paths().is_empty()).await;
 }
 

@@ -71,7 +71,7 @@ async fn a_worker_with_empty_disks_serves_and_repeats_all_that_was_committed() {
             file(partition)
         );
     }
-    worker.plane.expire(&shuffle_key(0));
+    worker.data_plane.expire(&shuffle_key(0));
     until("all is deleted", || bucket.keys("/app-1-0").is_empty()).await;
 }
 
@@ -150,7 +150,7 @@ async fn readers_wait_until_the_worker_knows_what_the_store_has() {
     let meanwhile = async {
         hold.reached().await;
         until("the reader is there", || worker.pool_used("requests") > 0).await;
-        assert!(worker.plane.is_waiting_for_store());
+        assert!(worker.data_plane.is_waiting_for_store());
         drop(hold);
     };
     assert_eq!(
@@ -243,7 +243,7 @@ async fn a_worker_that_returns_to_its_cluster_does_not_supersede_itself() {
     worker.reserve(0..1).await;
     worker.push_all(KEY, "0-0", &file(0)).await;
     for cluster in ["another", "cluster"] {
-        worker.plane.move_in(cluster, "worker");
+        worker.data_plane.move_in(cluster, "worker");
     }
     assert_eq!(worker.commit(&["0-0"]).await.committed_primary_ids, ["0-0"]);
 }
@@ -285,7 +285,7 @@ async fn of_two_processes_under_one_name_the_older_commits_nothing_more() {
     new.store(0, 2, &file(2)).await;
     let before = bucket.change(|objects| objects.clone());
     assert_eq!(old.commit(&["1-0"]).await.failed_primary_ids, ["1-0"]);
-    assert!(old.plane.is_superseded() && !new.plane.is_superseded());
+    assert!(old.data_plane.is_superseded() && !new.data_plane.is_superseded());
     let reply: pb::ReserveSlotsResponse = old.ask(&Worker::reservation(&[old.location(3)])).await;
     assert_eq!(reply.status, Status::ReserveSlotsFailed.into());
     assert_says(reply.reason, "another process");
@@ -305,7 +305,7 @@ async fn an_earlier_runs_files_are_not_served_though_their_deletion_has_failed()
     let worker = start(&bucket);
     worker.store(0, 0, &file(0)).await;
     let hold = bucket.hold(Operation::Delete, "/app-1-0");
-    worker.plane.expire(&shuffle_key(0));
+    worker.data_plane.expire(&shuffle_key(0));
     hold.reached().await;
     worker.reserve(0..1).await;
     worker.push_all(KEY, "0-0", &file(1)).await;
@@ -314,7 +314,7 @@ async fn an_earlier_runs_files_are_not_served_though_their_deletion_has_failed()
     let worker = start(&bucket);
     assert_eq!(worker.commit(&["0-0"]).await.failed_primary_ids, ["0-0"]);
     assert_says(failure_of(&worker, "0-0-0").await, "no committed file");
-    worker.plane.expire(&shuffle_key(0));
+    worker.data_plane.expire(&shuffle_key(0));
     until("all is deleted", || bucket.keys("/app-1-0").is_empty()).await;
 }
 

@@ -44,7 +44,7 @@ async fn reserve_for_both(worker: &Worker) {
 fn limit_ann(worker: &Worker) {
     let mut levels = Levels::default();
     levels.set("tenant", "ann", USER_LIMIT, "1b");
-    worker.plane.set_dynamic(levels.into());
+    worker.data_plane.set_dynamic(levels.into());
 }
 
 async fn push(pusher: &Connection, key: &str, batch: &Batch) -> Vec<u8> {
@@ -83,7 +83,7 @@ async fn a_limit_holds_one_users_replies_until_it_is_lifted_and_no_push_behind_t
         }
         assert_eq!(worker.metric("HeldPushReplies"), 3);
         assert!(worker.pool_used("heldReplies") > 0);
-        worker.plane.set_dynamic(Default::default());
+        worker.data_plane.set_dynamic(Default::default());
     };
     let (replies, ()) = join(held, meanwhile).await;
     assert_eq!(replies, [[Status::PrimaryCongested as u8]; 3]);
@@ -135,7 +135,7 @@ async fn a_worker_that_drains_or_loses_a_client_holds_nothing() {
     let pusher = worker.pusher().await;
     let drain = async {
         worker.until_metric("HeldPushReplies", 1).await;
-        worker.plane.set_draining(true);
+        worker.data_plane.set_draining(true);
     };
     let (reply, ()) = join(push(&pusher, KEY, &one), drain).await;
     assert_eq!(reply, [Status::PrimaryCongested as u8]);
@@ -165,7 +165,7 @@ async fn each_copy_names_itself_as_congested_and_the_replica_holds_up_no_other_u
             limited.until_metric("HeldPushReplies", 2).await;
             assert_eq!(push(&pusher, OTHER_KEY, &one).await, []);
             assert_eq!(limited.metric("HeldPushReplies"), 2);
-            limited.plane.set_dynamic(Default::default());
+            limited.data_plane.set_dynamic(Default::default());
         };
         let merged = [("0-0", &one)];
         let (plain, merged, ()) = tokio::join!(
@@ -191,7 +191,7 @@ async fn a_replica_sends_no_status_that_a_stock_primary_would_put_in_place_of_a_
     let (pusher, one) = (primary.pusher().await, batch(0, 0, 1000));
     let lift = async {
         replica.until_metric("HeldPushReplies", 3).await;
-        replica.plane.set_draining(true);
+        replica.data_plane.set_draining(true);
     };
     let (replies, ()) = join(join_all([(); 3].map(|()| push(&pusher, KEY, &one))), lift).await;
     assert_eq!(replies, [vec![31], vec![], vec![22]]);
@@ -220,7 +220,7 @@ async fn replies_that_memory_has_no_room_for_go_at_once() {
         worker.until_metric("WriteDataSuccessCount", PUSHES).await;
         assert!((1..PUSHES).contains(&worker.metric("HeldPushReplies")));
         assert!(worker.memory_used() <= 16 << 20);
-        worker.plane.set_draining(true);
+        worker.data_plane.set_draining(true);
     };
     let (replies, ()) = join(join_all(pushes), look).await;
     assert!(replies.iter().all(|reply| reply[..] == [30]));
@@ -239,14 +239,14 @@ async fn with_default_settings_a_slow_disk_holds_back_only_the_user_who_is_ahead
     let is_over = Cell::new(false);
     let load = async |key, batch| {
         let (pusher, replies) = (worker.pusher().await, RefCell::new(Vec::new()));
-        let lane = async |_| {
+        let pusher = async |_| {
             while !is_over.get() {
                 let reply = push(&pusher, key, batch).await;
                 is_over.set(is_over.get() || !reply.is_empty());
                 replies.borrow_mut().push(reply);
             }
         };
-        join_all((0..32).map(lane)).await;
+        join_all((0..32).map(pusher)).await;
         replies.take()
     };
     let anns = join_all([KEY; 8].map(|key| load(key, &large)));

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use croupier_base::checksum::crc32c;
 use croupier_celeborn::protocol::pb;
 use croupier_celeborn::security::Caller;
 use prost::Message;
@@ -66,7 +67,7 @@ fn write(dir: &Path, application: &str, files: &[Vec<Batch>]) -> PathBuf {
             partition,
             chunk_ends: ends.collect(),
             batches: file.len() as u32,
-            index_checksum: crc32c::crc32c(&index),
+            index_checksum: crc32c(&index),
             range_chunk_size: 512 << 10,
         }
     };
@@ -79,7 +80,7 @@ fn write(dir: &Path, application: &str, files: &[Vec<Batch>]) -> PathBuf {
         files: (0..).zip(files).map(write_file).collect(),
     };
     let mut bytes = [&b"CRPRCOMT\x01\0\0\0"[..], &record.encode_to_vec()].concat();
-    bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
+    bytes.extend(crc32c(&bytes).to_le_bytes());
     fs::write(directory.join("commit-0"), bytes).unwrap();
     directory
 }
@@ -178,6 +179,6 @@ async fn the_shuffle_goes_on_in_the_same_directory_and_expires_as_one() {
     }
     let directory = worker.path_of("0-0-0.index").parent().unwrap().to_owned();
     assert!(worker.paths().iter().all(|one| one.starts_with(&directory)));
-    worker.plane.expire(&shuffle_key(0));
+    worker.data_plane.expire(&shuffle_key(0));
     until("the directory is gone", || !directory.exists()).await;
 }

@@ -144,18 +144,18 @@ async fn a_draining_worker_splits_pushes_refuses_slots_and_still_commits() {
     let (pusher, batches) = (worker.pusher().await, interleaved(1, 3, 20));
     assert_eq!(push(&pusher, "0-0", &batches[0]).await, []);
 
-    worker.plane.set_draining(true);
+    worker.data_plane.set_draining(true);
     assert_eq!(push(&pusher, "0-0", &batches[1]).await, [HARD]);
     let reply: pb::ReserveSlotsResponse = worker
         .ask(&Worker::reservation(&[worker.location(1)]))
         .await;
     assert_eq!(reply.status, i32::from(Status::WorkerShutdown));
-    assert_eq!(worker.plane.open_slots(), 1);
+    assert_eq!(worker.data_plane.open_slots(), 1);
     worker.commit(&["0-0"]).await;
     assert_eq!(worker.read("0-0-0", WHOLE).await, batches[..1]);
-    until("no slot is open", || worker.plane.open_slots() == 0).await;
+    until("no slot is open", || worker.data_plane.open_slots() == 0).await;
 
-    worker.plane.set_draining(false);
+    worker.data_plane.set_draining(false);
     worker.store(0, 1, &batches).await;
 }
 
@@ -169,7 +169,7 @@ async fn a_directory_that_fills_makes_clients_split_and_is_free_again_after_expi
     assert_eq!(push(&pusher, "0-0", &batches[7]).await, [HARD]);
     assert_eq!(push(&pusher, "1-0", &batch(0, 0, 10)).await, []);
 
-    let disk = worker.plane.disks().remove(0);
+    let disk = worker.data_plane.disks().remove(0);
     assert_eq!(
         (disk.usable_space, disk.status),
         (0, pb::DiskStatus::HighDiskUsage.into())
@@ -181,9 +181,9 @@ async fn a_directory_that_fills_makes_clients_split_and_is_free_again_after_expi
     worker.commit(&["0-0", "1-0"]).await;
     assert_eq!(worker.read("0-0-0", WHOLE).await, batches[..7]);
 
-    worker.plane.expire(&shuffle_key(0));
+    worker.data_plane.expire(&shuffle_key(0));
     until("the space is back", || {
-        worker.plane.disks()[0].usable_space == 2 << 20
+        worker.data_plane.disks()[0].usable_space == 2 << 20
     })
     .await;
     until("the files are gone", || worker.paths().is_empty()).await;

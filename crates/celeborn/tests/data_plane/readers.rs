@@ -31,7 +31,7 @@ async fn store_on(worker: &Worker, disk: usize, partition: i32, file: &[Batch]) 
 /// Stores `0-0-0` of [`OTHER_KEY`] on the fast disk.
 async fn store_for_another_application(worker: &Worker, file: &[Batch]) {
     let mut location = worker.location(0);
-    location.place.mount_point = worker.plane.disks().remove(1).mount_point.into();
+    location.place.mount_point = worker.data_plane.disks().remove(1).mount_point.into();
     let reservation = pb::ReserveSlots {
         application_id: "app-2".to_owned(),
         ..Worker::reservation(&[location])

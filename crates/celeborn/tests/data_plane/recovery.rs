@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::ErrorKind::PermissionDenied;
 
+use croupier_base::checksum::crc32c;
 use croupier_base::settings::Settings;
 use croupier_celeborn::protocol::pb;
 use croupier_celeborn::worker::DataPlane;
@@ -26,7 +27,7 @@ async fn committed_files_survive_any_number_of_restarts_and_others_are_reported_
         worker.push_all(KEY, "9-0", &unfinished).await;
         worker.until_flushed().await;
         assert_eq!(worker.places_of(&unfinished[11]).len(), 1);
-        let before = worker.plane.shuffles().remove(0);
+        let before = worker.data_plane.shuffles().remove(0);
 
         worker = worker.restart(&settings);
         for earlier in 0..=round {
@@ -42,7 +43,7 @@ async fn committed_files_survive_any_number_of_restarts_and_others_are_reported_
             worker.places_of(&unfinished[11]).is_empty()
         })
         .await;
-        let after = worker.plane.shuffles().remove(0);
+        let after = worker.data_plane.shuffles().remove(0);
         assert_eq!(
             (after.files, after.bytes),
             (before.files - 1, before.bytes - 12 * 16)
@@ -109,7 +110,7 @@ async fn a_shuffle_that_came_back_is_not_mixed_with_its_undeleted_forerunner() {
     worker.store(0, 1, &interleaved(2, 2, 10)).await;
     let of_forerunner = worker.paths().len();
     let stuck = worker.disk.fail(Op::Unlink, "", PermissionDenied);
-    worker.plane.expire(&shuffle_key(0));
+    worker.data_plane.expire(&shuffle_key(0));
     stuck.reached().await;
     let file = interleaved(3, 1, 20);
     worker.store(0, 0, &file).await;
@@ -128,7 +129,7 @@ async fn a_record_of_a_later_format_stops_the_start_and_nothing_is_deleted() {
     let (record, data) = (worker.path_of("commit-0"), worker.path_of("segment-0"));
     let dir = worker.stop();
     let mut bytes = [&b"CRPRCOMT"[..], &3_u32.to_le_bytes()].concat();
-    bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
+    bytes.extend(crc32c(&bytes).to_le_bytes());
     fs::write(record, bytes).unwrap();
 
     let opened = DataPlane::open(&Settings::new(), dir.path(), None);

@@ -267,7 +267,7 @@ async fn a_late_forward_of_a_run_that_ended_cleanly_does_not_reach_the_next_run(
     let (primary, replica) = (Worker::start(&[]), Worker::start(&[]));
     primary.reserve_pairs(&replica, 0..1).await;
     replica.commit_replicas(&["0-0"]).await;
-    replica.plane.expire(&shuffle_key(0));
+    replica.data_plane.expire(&shuffle_key(0));
     primary.reserve_pairs(&replica, 0..1).await;
     let reply = primary
         .pusher()

@@ -15,7 +15,7 @@ async fn reserve(worker: &Worker, driver: &Caller, epoch: i32) -> String {
         epoch,
         ..worker.location(0)
     }]);
-    let reply = soon(worker.plane.answer(driver, request.to_bare())).await;
+    let reply = soon(worker.data_plane.answer(driver, request.to_bare())).await;
     let reply: pb::ReserveSlotsResponse = reply.unwrap().parse().unwrap();
     reply.reason
 }
@@ -69,7 +69,7 @@ async fn an_executor_that_outlives_its_driver_adds_no_rows_to_the_next_run() {
         reserve(&worker, &driver("a:1"), 1).await;
         finish(&worker, &ids, &[-1, -1]).await;
         if has_expired {
-            worker.plane.expire(&shuffle_key(0));
+            worker.data_plane.expire(&shuffle_key(0));
         }
         let ids = write(&worker, &driver("a:2"), &file).await;
         for id in ["0-0", "0-1"] {
@@ -168,10 +168,10 @@ async fn a_revive_that_names_a_committed_file_is_refused_and_leaves_it() {
 async fn an_expiry_that_arrives_late_spares_the_next_run() {
     let worker = Worker::start(&[]);
     reserve(&worker, &driver("a:1"), 0).await;
-    let reported = worker.plane.shuffles().remove(0);
+    let reported = worker.data_plane.shuffles().remove(0);
     reserve(&worker, &driver("a:2"), 0).await;
-    worker.plane.expire_reported(&reported);
-    assert_eq!(worker.plane.open_slots(), 1);
+    worker.data_plane.expire_reported(&reported);
+    assert_eq!(worker.data_plane.open_slots(), 1);
 }
 
 /// Commits partition 0 on one disk, and its next epoch on another while the first is away.
@@ -188,7 +188,7 @@ async fn with_a_disk_away_at_one_start(drivers: [&str; 2], file: &[Batch]) -> Wo
     std::fs::rename(&disk, &away).unwrap();
     std::fs::write(&disk, "no directory").unwrap();
     let worker = Worker::start_in(dir, &BOTH, Caller::unrestricted());
-    assert_eq!(worker.plane.shuffles(), []);
+    assert_eq!(worker.data_plane.shuffles(), []);
     reserve(&worker, &driver(drivers[1]), 1).await;
     worker.push_all(KEY, "0-1", &file[1..]).await;
     worker.commit(&["0-1"]).await;
@@ -204,7 +204,7 @@ async fn a_disk_that_was_away_at_one_start_keeps_its_committed_files() {
     let worker = with_a_disk_away_at_one_start(["a:1", "a:1"], &file).await;
     assert_eq!(worker.read("0-0-0", WHOLE).await, file);
     assert_eq!(worker.read("0-1-0", WHOLE).await, file[1..]);
-    worker.plane.expire(&shuffle_key(0));
+    worker.data_plane.expire(&shuffle_key(0));
     until("both directories are gone", || worker.paths().is_empty()).await;
 }
 

@@ -27,7 +27,7 @@ async fn a_repeated_reservation_keeps_what_was_pushed_or_committed() {
     for name in ["0-0-0", "1-0-0"] {
         assert_eq!(worker.read(name, WHOLE).await, file);
     }
-    let status = worker.plane.shuffles().remove(0);
+    let status = worker.data_plane.shuffles().remove(0);
     assert_eq!(
         (status.key, status.files, status.bytes),
         (shuffle_key(0), 2, 8 * 26)
@@ -71,7 +71,7 @@ async fn what_is_not_served_is_refused_by_name() {
         assert_eq!(reply.status, i32::from(Status::ReserveSlotsFailed));
         assert_says(reply.reason, name);
     }
-    assert_eq!(worker.plane.open_slots(), 0);
+    assert_eq!(worker.data_plane.open_slots(), 0);
 }
 
 #[tokio::test]
@@ -118,7 +118,7 @@ async fn a_slot_goes_to_the_directory_that_the_master_chose() {
         "celeborn.worker.storage.dirs",
         "DIR/a, DIR/b/:disktype=SSD:flushthread=8",
     )]);
-    for (partition, disk) in (0..).zip(worker.plane.disks().into_iter().rev()) {
+    for (partition, disk) in (0..).zip(worker.data_plane.disks().into_iter().rev()) {
         let mut location = worker.location(partition);
         location.place.mount_point = disk.mount_point.as_str().into();
         worker.reserve_with(Worker::reservation(&[location])).await;
@@ -149,7 +149,7 @@ async fn destroying_removes_open_slots_and_spares_committed_files() {
     assert_eq!(reply.failed_primaries, ["0-0"]);
     let reply: pb::DestroyWorkerSlotsResponse = worker.ask(&destroy(&["1-0", "2-0", "x"])).await;
     assert_eq!(reply, pb::DestroyWorkerSlotsResponse::default());
-    let status = worker.plane.shuffles().remove(0);
+    let status = worker.data_plane.shuffles().remove(0);
     assert_eq!((status.files, status.bytes), (1, 4 * 1016));
     assert_eq!(worker.read("0-0-0", WHOLE).await, file);
     worker.store(0, 1, &file[..1]).await;
@@ -167,12 +167,12 @@ async fn another_application_can_neither_reserve_nor_commit_nor_destroy() {
     ];
     for request in requests {
         let answer = worker
-            .plane
+            .data_plane
             .answer(&Caller::application("app"), request)
             .await;
         assert_says(answer.unwrap_err(), "not authorized");
     }
-    assert_eq!(worker.plane.open_slots(), 1);
+    assert_eq!(worker.data_plane.open_slots(), 1);
 }
 
 #[test]

@@ -268,7 +268,7 @@ async fn segments_and_copies_are_closed_before_their_deletion_so_that_it_frees_t
     let directory = worker.path_of("segment-0").parent().unwrap().join("");
 
     let deletion = worker.disk.hold(Op::Unlink, "");
-    worker.plane.expire(&shuffle_key(0));
+    worker.data_plane.expire(&shuffle_key(0));
     deletion.reached().await;
     assert_eq!(handles(&directory), 0);
 }
@@ -386,7 +386,7 @@ async fn expiry_releases_only_its_own_waiters_and_its_sort_cannot_disturb_a_succ
         worker.until_metric(WAITERS, 2)
     );
 
-    worker.plane.expire(&shuffle_key(0));
+    worker.data_plane.expire(&shuffle_key(0));
     assert_says(failure(doomed.await.unwrap()), "expired");
     assert_eq!(worker.metric(WAITERS), 1);
     assert!(
@@ -412,7 +412,7 @@ async fn shutdown_releases_all_waiters_and_later_opens_fail_at_once() {
     worker.until_metric("SortingFiles", 2).await;
     worker.until_metric("PendingSortTasks", 1).await;
 
-    worker.plane.begin_close();
+    worker.data_plane.begin_close();
     for opening in parked
         .into_iter()
         .chain([begin_range(&reader, "0-0-0", 0..4)])
@@ -442,9 +442,9 @@ async fn a_waiter_that_hangs_up_is_no_longer_counted_and_the_sort_goes_on() {
 async fn the_blocking_form_shares_the_sort_and_its_failure() {
     let (worker, reader) = worker_with(1, &[SORT]).await;
     let open_blocking = || {
-        let (plane, request) = (worker.plane.clone(), open_request(KEY, "0-0-0", 0..4));
+        let (data_plane, request) = (worker.data_plane.clone(), open_request(KEY, "0-0-0", 0..4));
         tokio::task::spawn_blocking(move || {
-            plane.open_stream_blocking(&Caller::unrestricted(), &request)
+            data_plane.open_stream_blocking(&Caller::unrestricted(), &request)
         })
     };
     let broken = worker

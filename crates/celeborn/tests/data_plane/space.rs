@@ -52,7 +52,7 @@ async fn small_files_in_two_directories_leave_the_reserve_of_their_file_system()
     ] {
         let worker = Worker::start_on_file_system(8 * MIB, 10_000, &[TWO_DIRECTORIES, reserve]);
         let reported: i64 = worker
-            .plane
+            .data_plane
             .disks()
             .iter()
             .map(|disk| disk.usable_space)
@@ -88,6 +88,6 @@ async fn a_capacity_holds_for_small_files_also_after_a_restart() {
     let (bytes, _) = fill(&worker, 10).await;
     assert!((MIB..=2 * MIB).contains(&bytes), "{bytes}");
     // Only what the indexes were promised and did not need is free again.
-    let usable = worker.restart(&settings).plane.disks()[0].usable_space as u64;
+    let usable = worker.restart(&settings).data_plane.disks()[0].usable_space as u64;
     assert!(usable <= (2 * MIB - bytes).min(MIB / 10), "{usable}");
 }

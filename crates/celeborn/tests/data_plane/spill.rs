@@ -95,13 +95,13 @@ async fn a_shuffle_of_five_times_the_disk_is_never_split_and_goes_with_its_shuff
     let most = peak(|| usage(worker.dir.path()).0, work).await;
     assert!((8 * MIB..=20 * MIB).contains(&most), "{most}");
     assert!(usage(worker.dir.path()).0 <= 16 * MIB);
-    let status = worker.plane.shuffles().remove(0);
+    let status = worker.data_plane.shuffles().remove(0);
     assert!(
         status.bytes > 78 * MIB && status.store_bytes > 62 * MIB,
         "{status:?}"
     );
     assert_eq!(worker.metric("SortedFiles"), 0);
-    worker.plane.expire(&shuffle_key(0));
+    worker.data_plane.expire(&shuffle_key(0));
     until("all is deleted", || {
         bucket.keys("").is_empty() && worker.paths().is_empty()
     })
@@ -134,7 +134,7 @@ async fn nothing_goes_to_the_store_while_the_disk_has_room() {
     let worker = Worker::start_with_store(&bucket, &[SHORT_RUNS]);
     fill(&worker, 20).await;
     check(&worker, &in_order(), 20).await;
-    worker.plane.expire(&shuffle_key(0));
+    worker.data_plane.expire(&shuffle_key(0));
     until("all is deleted", || worker.paths().is_empty()).await;
     for operation in [Operation::Write, Operation::Read, Operation::Delete] {
         assert_eq!(bucket.requests(operation, ""), 0);
@@ -294,7 +294,7 @@ async fn throttling_and_expired_credentials_only_delay() {
     ];
     fill(&worker, 30).await;
     check(&worker, &in_order()[..16], 30).await;
-    worker.plane.expire(&shuffle_key(0));
+    worker.data_plane.expire(&shuffle_key(0));
     until("all is deleted", || bucket.keys("").is_empty()).await;
 }
 
@@ -321,7 +321,7 @@ async fn a_store_that_takes_nothing_splits_pushes_and_loses_none_that_were_ackno
             ref status => break assert_eq!(status, [Status::HardSplit as u8]),
         }
     }
-    assert_eq!(worker.plane.disks()[0].usable_space, 0);
+    assert_eq!(worker.data_plane.disks()[0].usable_space, 0);
     // A commit that times out goes on.
     while worker.commit(&["0-0"]).await.status == Status::CommitFileException.into() {}
     assert_eq!(worker.read("0-0-0", WHOLE).await, file);
@@ -343,7 +343,7 @@ async fn what_has_moved_is_served_after_a_restart_and_after_a_reboot() {
         worker.metric("storeHeldBytes") > 14 * MIB
     })
     .await;
-    worker.plane.expire(&shuffle_key(0));
+    worker.data_plane.expire(&shuffle_key(0));
     until("all is deleted", || {
         bucket.keys("").is_empty() && worker.paths().is_empty()
     })
@@ -360,11 +360,11 @@ async fn what_a_crash_leaves_in_the_store_goes_with_its_shuffle() {
     worker.freeze().await;
     let worker = worker.restart(&settings);
     until("the shuffle is reported", || {
-        !worker.plane.shuffles().is_empty()
+        !worker.data_plane.shuffles().is_empty()
     })
     .await;
     assert_eq!(worker.commit(&["0-0"]).await.failed_primary_ids, ["0-0"]);
-    worker.plane.expire(&shuffle_key(0));
+    worker.data_plane.expire(&shuffle_key(0));
     until("all is deleted", || bucket.keys("").is_empty()).await;
 }
 
@@ -389,7 +389,10 @@ async fn a_file_system_that_others_have_filled_splits_pushes() {
     worker.reserve(0..1).await;
     worker.push_all(KEY, "0-0", &file).await;
     std::fs::write(worker.dir.path().join("others"), vec![0; 17 << 20]).unwrap();
-    until("it is full", || worker.plane.disks()[0].usable_space == 0).await;
+    until("it is full", || {
+        worker.data_plane.disks()[0].usable_space == 0
+    })
+    .await;
     let reply = worker.pusher().await.push(KEY, "0-0", &file[0].0).await;
     assert_eq!(reply.unwrap()[..], [Status::HardSplit as u8]);
     assert_eq!(worker.commit(&["0-0"]).await.committed_primary_ids, ["0-0"]);

@@ -18,7 +18,7 @@ const EAGER: (&str, &str) = ("celeborn.worker.flusher.buffer.size", "1b");
 
 /// Waits until the first disk is hung and the worker has acted on that.
 async fn until_hung(worker: &Worker) {
-    let is_hung = || worker.plane.disk_statuses()[0].health == DiskHealth::Hung;
+    let is_hung = || worker.data_plane.disk_statuses()[0].health == DiskHealth::Hung;
     until("the disk is hung", is_hung).await;
     worker.until_measured().await;
 }
@@ -36,7 +36,10 @@ async fn a_stall_of_one_of_two_disks_drops_and_splits_nothing() {
     let meanwhile = async {
         until("pushes pause", || worker.metric("PausePushData") > 0).await;
         until_hung(&worker).await;
-        assert_eq!(worker.plane.disks()[0].status, DiskStatus::IoHang.into());
+        assert_eq!(
+            worker.data_plane.disks()[0].status,
+            DiskStatus::IoHang.into()
+        );
         worker.store(0, 2, &busy).await;
         drop(stall);
     };
@@ -58,12 +61,21 @@ async fn a_worker_whose_only_disk_stalls_goes_on_taking_slots_pushes_and_commits
     worker.push_all(KEY, "0-0", &file[..1]).await;
     until_hung(&worker).await;
 
-    assert_eq!(worker.plane.disks()[0].status, DiskStatus::Healthy.into());
+    assert_eq!(
+        worker.data_plane.disks()[0].status,
+        DiskStatus::Healthy.into()
+    );
     worker.push_all(KEY, "0-0", &file[1..]).await;
     let resume = async {
-        let is_pushed = || worker.plane.shuffles().iter().all(|one| one.bytes == 104);
+        let is_pushed = || {
+            worker
+                .data_plane
+                .shuffles()
+                .iter()
+                .all(|one| one.bytes == 104)
+        };
         until("both wait", || {
-            worker.plane.open_slots() == 2 && is_pushed()
+            worker.data_plane.open_slots() == 2 && is_pushed()
         })
         .await;
         drop(stall);
@@ -85,7 +97,10 @@ async fn a_disk_that_hangs_for_longer_than_clients_wait_splits_pushes_and_keeps_
     worker.push_all(KEY, "0-0", &file).await;
     until_hung(&worker).await;
 
-    assert_eq!(worker.plane.disks()[0].status, DiskStatus::IoHang.into());
+    assert_eq!(
+        worker.data_plane.disks()[0].status,
+        DiskStatus::IoHang.into()
+    );
     let reply = worker.pusher().await.push(KEY, "0-0", &file[0].0).await;
     assert_eq!(reply.unwrap()[..], [Status::HardSplit as u8]);
     drop(stall);
@@ -110,8 +125,11 @@ async fn a_long_commit_on_a_slow_disk_is_no_hang() {
     assert_eq!((&mut commit).now_or_never(), None);
     drop(held);
     until("the commit ends", || {
-        assert_eq!(worker.plane.disk_statuses()[0].health, DiskHealth::Healthy);
-        worker.plane.open_slots() == 0
+        assert_eq!(
+            worker.data_plane.disk_statuses()[0].health,
+            DiskHealth::Healthy
+        );
+        worker.data_plane.open_slots() == 0
     })
     .await;
     assert_eq!(commit.await.committed_primary_ids, ["0-0"]);
@@ -156,7 +174,7 @@ async fn a_commit_on_a_hung_disk_gives_up_its_buffers_when_its_shuffle_expires()
     let mut commit = Box::pin(worker.commit(&["1-0"]));
     assert_eq!((&mut commit).now_or_never(), None);
 
-    worker.plane.expire(&shuffle_key(0));
+    worker.data_plane.expire(&shuffle_key(0));
     assert_eq!(commit.await.failed_primary_ids, ["1-0"]);
     worker.until_metric("DiskBuffer", being_written).await;
 }

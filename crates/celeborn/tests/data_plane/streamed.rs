@@ -121,7 +121,7 @@ async fn a_push_that_is_cut_short_stores_nothing() {
         assert_eq!(soon(socket.read(&mut [0])).await.unwrap_or(0), 0);
     }
     assert_ne!(worker.disk.met(Op::Write, SEGMENTS), 0);
-    assert_eq!(worker.plane.shuffles()[0].bytes, 0);
+    assert_eq!(worker.data_plane.shuffles()[0].bytes, 0);
     worker.until_flushed().await;
 
     let file = [large_batch(1, 2, 2 * MIB)];

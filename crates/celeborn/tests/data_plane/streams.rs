@@ -120,7 +120,7 @@ async fn an_expired_file_is_not_removed_under_a_fetch() {
     let opening = worker.disk.hold(Op::Open, SEGMENTS);
     let expire = async {
         opening.reached().await;
-        worker.plane.expire(&shuffle_key(0));
+        worker.data_plane.expire(&shuffle_key(0));
         worker.store(1, 0, &[]).await;
         assert!(worker.path_of("segment-0").exists());
         drop(opening);
@@ -141,7 +141,7 @@ async fn another_application_can_neither_push_nor_read_nor_end_a_stream() {
     worker.reserve(1..2).await;
     let request = open_request(KEY, "0-0-0", WHOLE);
     let stream = worker
-        .plane
+        .data_plane
         .open_stream_blocking(&Caller::application(APP), &request)
         .unwrap();
 
@@ -172,7 +172,7 @@ async fn traffic_and_failures_are_counted_by_application() {
             .await,
     );
 
-    let (activity, tenant) = (worker.plane.activity(), Tenant::named(APP));
+    let (activity, tenant) = (worker.data_plane.activity(), Tenant::named(APP));
     until("the chunks are counted", || {
         activity.by_tenant()[&tenant].sent > 800_000
     })

@@ -35,8 +35,8 @@ async fn a_million_slots_are_open_in_two_gibibytes() {
     for first in (0..1_000_000).step_by(100_000) {
         worker.reserve(first..first + 100_000).await;
     }
-    assert_eq!(worker.plane.open_slots(), 1_000_000);
-    assert!(!worker.plane.is_near_a_limit());
+    assert_eq!(worker.data_plane.open_slots(), 1_000_000);
+    assert!(!worker.data_plane.is_near_a_limit());
     let file = interleaved(2, 2, 10);
     worker.store(0, 999_999, &file).await;
     assert_eq!(worker.read("999999-0-0", WHOLE).await, file);
@@ -59,7 +59,7 @@ async fn ten_million_committed_files_would_take_a_fraction_of_two_gibibytes() {
         until("the slots' memory is back", || is_cheap(&worker)).await;
 
         let worker = worker.restart(&[TWO_GIB]);
-        assert_eq!(worker.plane.shuffles()[0].files, FILES as u64);
+        assert_eq!(worker.data_plane.shuffles()[0].files, FILES as u64);
         assert!(is_cheap(&worker), "{}", worker.pool_used("slots"));
     }
 }
@@ -74,13 +74,13 @@ async fn four_hundred_thousand_empty_files_lock_nobody_out() {
     }
     for shuffle in 1..3 {
         let status = worker
-            .plane
+            .data_plane
             .shuffles()
             .into_iter()
             .map(|one| one.files)
             .max();
         assert_eq!(status, Some(400_000));
-        assert!(worker.pool_used("slots") < 2 << 20 && !worker.plane.is_near_a_limit());
+        assert!(worker.pool_used("slots") < 2 << 20 && !worker.data_plane.is_near_a_limit());
         worker.store(shuffle, 0, &interleaved(2, 2, 10)).await;
         worker = worker.restart(&settings);
     }
@@ -99,7 +99,8 @@ async fn a_worker_is_near_its_limit_well_before_it_refuses_slots_and_until_they_
                 break reply.reason;
             }
             open += 200;
-            open_at_warning = open_at_warning.or(worker.plane.is_near_a_limit().then_some(open));
+            open_at_warning =
+                open_at_warning.or(worker.data_plane.is_near_a_limit().then_some(open));
         };
         assert_says(refusal, "croupier.memory.limit");
         let warned = open_at_warning.expect("there was no warning");
@@ -107,13 +108,13 @@ async fn a_worker_is_near_its_limit_well_before_it_refuses_slots_and_until_they_
             (open / 2..open * 9 / 10).contains(&warned),
             "{warned} of {open}"
         );
-        assert!(worker.plane.is_near_a_limit());
+        assert!(worker.data_plane.is_near_a_limit());
 
         match is_committed {
             true => assert_eq!(worker.commit(&ids(0..open)).await.status, 0),
-            false => worker.plane.expire(&shuffle_key(0)),
+            false => worker.data_plane.expire(&shuffle_key(0)),
         }
-        until("it is far from it", || !worker.plane.is_near_a_limit()).await;
+        until("it is far from it", || !worker.data_plane.is_near_a_limit()).await;
         worker.store(1, 0, &interleaved(2, 2, 10)).await;
     }
 }

@@ -49,7 +49,7 @@ pub enum Command {
         #[arg(long, conflicts_with = "wait")]
         cancel: bool,
         #[command(flatten)]
-        patience: Patience,
+        waiting: WaitFlags,
         #[command(flatten)]
         options: Options,
     },
@@ -59,7 +59,7 @@ pub enum Command {
     /// A master is ready once it votes and is in touch with a leader.
     Ready {
         #[command(flatten)]
-        patience: Patience,
+        waiting: WaitFlags,
         #[command(flatten)]
         options: Options,
     },
@@ -133,7 +133,7 @@ pub enum MasterAction {
 }
 
 #[derive(clap::Args)]
-pub struct Patience {
+pub struct WaitFlags {
     /// Wait until it is
     #[arg(long)]
     wait: bool,
@@ -142,7 +142,7 @@ pub struct Patience {
     timeout: Option<u64>,
 }
 
-impl Patience {
+impl WaitFlags {
     /// Asks again until an answer has no obstacle or time is up, and returns the last one.
     pub(super) fn wait_out<T>(
         &self,
@@ -230,15 +230,15 @@ pub fn run(command: Command) -> Outcome<ExitCode> {
         }
         Command::Drain {
             ask,
-            patience,
+            waiting,
             options,
             ..
         } => drain(
             if ask { Action::Ask } else { Action::Begin },
-            &patience,
+            &waiting,
             &options,
         ),
-        Command::Ready { patience, options } => ready(&patience, &options),
+        Command::Ready { waiting, options } => ready(&waiting, &options),
         Command::Workers { action, options } => workers::run(action, &options),
         Command::Shuffles(options) => {
             let answer = options
@@ -339,7 +339,7 @@ fn masters(action: Option<MasterAction>, options: &Options) -> Outcome<ExitCode>
     options.print(&done.map_err(explain)?, |_| one_line(&text))
 }
 
-fn drain(action: Action, patience: &Patience, options: &Options) -> Outcome<ExitCode> {
+fn drain(action: Action, waiting: &WaitFlags, options: &Options) -> Outcome<ExitCode> {
     let Found { control, status } = options.connect()?;
     let request = DrainRequest {
         action: action.into(),
@@ -352,15 +352,15 @@ fn drain(action: Action, patience: &Patience, options: &Options) -> Outcome<Exit
         })
     };
     // Finding the daemon anew each time lets the wait outlast a restart.
-    let answer = patience.wait_out(Ok(first), || ask_to_drain(action, options), holders)?;
+    let answer = waiting.wait_out(Ok(first), || ask_to_drain(action, options), holders)?;
     options.print(&answer, |answer| report::drain(&status.role, answer))?;
     Ok(verdict(answer.safe_to_remove))
 }
 
 /// The daemon may not have started yet.
-fn ready(patience: &Patience, options: &Options) -> Outcome<ExitCode> {
+fn ready(waiting: &WaitFlags, options: &Options) -> Outcome<ExitCode> {
     let ask = || options.connect().map(|found| found.status);
-    let status = patience.wait_out(ask(), ask, |status| {
+    let status = waiting.wait_out(ask(), ask, |status| {
         (!status.ready).then(|| format!("still waiting: {}", status.obstacle))
     })?;
     options.print(&status, report::readiness)?;

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use croupier_celeborn::master::Standing;
 
-use super::commands::{Options, Outcome, Patience, explain, verdict};
+use super::commands::{Options, Outcome, WaitFlags, explain, verdict};
 use super::protocol::change_workers_request::Change;
 use super::protocol::{ChangeWorkersRequest, ListWorkersRequest, ListWorkersResponse, Worker};
 use super::report;
@@ -21,7 +21,7 @@ pub enum WorkerAction {
         #[arg(long, conflicts_with = "wait")]
         cancel: bool,
         #[command(flatten)]
-        patience: Patience,
+        waiting: WaitFlags,
     },
     /// Give workers no new shuffles, without telling them; files that are open there still grow
     Exclude {
@@ -48,8 +48,8 @@ pub fn run(action: Option<WorkerAction>, options: &Options) -> Outcome<ExitCode>
         Some(WorkerAction::Drain {
             cancel: false,
             named,
-            patience,
-        }) => return drain(named, &patience, options),
+            waiting,
+        }) => return drain(named, &waiting, options),
         Some(WorkerAction::Drain { named, .. }) => (
             Change::Recommission,
             named,
@@ -73,7 +73,7 @@ pub fn run(action: Option<WorkerAction>, options: &Options) -> Outcome<ExitCode>
     })
 }
 
-fn drain(named: Named, patience: &Patience, options: &Options) -> Outcome<ExitCode> {
+fn drain(named: Named, waiting: &WaitFlags, options: &Options) -> Outcome<ExitCode> {
     let request = named.into_request(Change::Drain);
     let ordered = options.connect()?.control.change_workers(request);
     let ids = ordered.map_err(explain)?.workers;
@@ -90,7 +90,7 @@ fn drain(named: Named, patience: &Patience, options: &Options) -> Outcome<ExitCo
     // One that is lost or forgotten meanwhile may still have had files.
     let held =
         |list: &ListWorkersResponse| ids.len() - list.workers.iter().filter(is_drained).count();
-    let list = patience.wait_out(ask(), ask, |list| {
+    let list = waiting.wait_out(ask(), ask, |list| {
         (held(list) > 0).then(|| format!("waiting for {} of {}", held(list), ids.len()))
     })?;
     options.print(&list, |list| match held(list) {

@@ -21,7 +21,7 @@ use crate::yarn::resource_manager::Watcher;
 use crate::{config, logging, metrics, remote_store, runner, serve};
 
 /// Returns the warning that the role gives about its security.
-type Rehearsal = fn(&Settings, Arc<Store>) -> Result<Option<String>, Box<dyn Error>>;
+type DryRun = fn(&Settings, Arc<Store>) -> Result<Option<String>, Box<dyn Error>>;
 
 pub struct Plan {
     pub settings: Settings,
@@ -33,7 +33,7 @@ pub struct Plan {
     pub storage_dirs: Vec<PathBuf>,
     pub remote_store: Option<Arc<RemoteStore>>,
     pub memory_budget: Option<u64>,
-    rehearsal: Rehearsal,
+    rehearsal: DryRun,
 }
 
 impl Plan {
@@ -76,7 +76,7 @@ impl Plan {
     fn new(
         settings: Settings,
         endpoints: Vec<&'static Endpoint>,
-        rehearsal: Rehearsal,
+        rehearsal: DryRun,
     ) -> Result<Self, SettingError> {
         settings.get(&logging::LEVEL)?;
         settings.get(&metrics::REPORT_INTERVAL)?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use croupier_storage::remote::{Patience, RemoteStore, StoreError};
+use croupier_storage::remote::{RemoteStore, RetryPolicy, StoreError};
 
 use super::finding::Finding;
 use crate::remote_store::probe::Probe;
@@ -23,7 +23,7 @@ pub fn check(store: &Arc<RemoteStore>) -> Vec<Finding> {
         Err(error) => return vec![Finding::problem(SUBJECT, error, "check again")],
     };
     let (probe, location) = (Probe::new(store.clone()), store.location());
-    let once = probe.run(Patience::For(Duration::ZERO));
+    let once = probe.run(RetryPolicy::For(Duration::ZERO));
     let Ok(outcomes) = runtime.block_on(async { tokio::time::timeout(PATIENCE, once).await })
     else {
         let detail = format!("{location} has not answered in {PATIENCE:?}");

@@ -13,7 +13,7 @@ use croupier_storage::remote::RemoteStore;
 use super::running_master::{RunningMaster, Sockets};
 use super::{MasterArgs, REPLY_DEADLINE, ports};
 use crate::control::protocol::Application;
-use crate::daemon::{Daemon, Source};
+use crate::daemon::{Daemon, SettingsSource};
 use crate::health::{Problem, problems};
 use crate::listeners::Listeners;
 use crate::logging::Log;
@@ -25,14 +25,14 @@ use crate::{config, remote_store};
 /// Serves until SIGTERM or SIGINT, or until its group turns it away.
 pub fn run(args: MasterArgs) -> Result<(), StartError> {
     let (start_empty, leave_group) = (args.common.start_empty, args.leave_group);
-    let source = Source::new(super::declarations(), start_empty, move || args.settings());
+    let source = SettingsSource::new(super::declarations(), start_empty, move || args.settings());
     runner::with_log(source, |source, settings, log| {
         serve(source, settings, log, leave_group)
     })
 }
 
 fn serve(
-    source: Source,
+    source: SettingsSource,
     settings: &Settings,
     log: &Log,
     leave_group: bool,

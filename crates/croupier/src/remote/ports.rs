@@ -159,7 +159,7 @@ pub fn declarations() -> Vec<Declaration> {
 }
 
 /// The ports at which readers look for a worker's files.
-pub enum Earlier {
+pub enum EarlierPorts {
     /// By its own state.
     Remembered(Identity),
     /// By a master, for its name.
@@ -176,10 +176,10 @@ pub fn are_all_set(settings: &Settings) -> Result<bool, SettingError> {
 pub fn open_for_worker(
     listeners: &mut Listeners,
     settings: &Settings,
-    earlier: &Earlier,
+    earlier: &EarlierPorts,
     has_internal: bool,
 ) -> Result<member::Listeners, ListenError> {
-    let (Earlier::Remembered(identity) | Earlier::Told(identity)) = earlier;
+    let (EarlierPorts::Remembered(identity) | EarlierPorts::Told(identity)) = earlier;
     let had = |position: usize| identity.ports.get(position).copied().unwrap_or(0);
     let mut open =
         |endpoint, had: i32| open_kept(listeners, &endpoint, settings, had as u16, earlier);
@@ -199,7 +199,7 @@ fn open_kept(
     endpoint: &Endpoint,
     settings: &Settings,
     had: u16,
-    earlier: &Earlier,
+    earlier: &EarlierPorts,
 ) -> Result<TcpListener, ListenError> {
     let mut open = |port: u16| {
         listeners.open(
@@ -215,7 +215,7 @@ fn open_kept(
             settled.unwrap_or_else(|| open(0))
         }
         (0, had) => open(had).map_err(|error| match is_taken(&error) {
-            true if matches!(earlier, Earlier::Told(_)) => member::name_is_taken(had).into(),
+            true if matches!(earlier, EarlierPorts::Told(_)) => member::name_is_taken(had).into(),
             true => ListenError::Setting(endpoint.port.invalid(format!(
                 "port {had} is taken, and readers look for this worker's files there; free it, or \
                  set another and give those files up"

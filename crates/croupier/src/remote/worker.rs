@@ -13,17 +13,17 @@ use croupier_celeborn::member::{self, Identity, Member};
 use croupier_celeborn::protocol::Address;
 use croupier_celeborn::protocol::pb::WorkerEvent;
 use croupier_celeborn::security::Security;
-use croupier_celeborn::worker::Backing;
+use croupier_celeborn::worker::Backends;
 use croupier_ess::{DiskStatus, Error};
 use croupier_storage::remote::RemoteStore;
 use tracing::{info, warn};
 
-use super::ports::Earlier;
+use super::ports::EarlierPorts;
 use super::running_master::{RunningMaster, Sockets};
 use super::{REPLY_DEADLINE, WorkerArgs, ports};
 use crate::control::protocol::drain_request::Action;
 use crate::control::protocol::{Application, DrainResponse, Shuffle};
-use crate::daemon::{Daemon, Source};
+use crate::daemon::{Daemon, SettingsSource};
 use crate::health::{Problem, problems};
 use crate::listeners::Listeners;
 use crate::logging::Log;
@@ -39,13 +39,13 @@ const JOIN_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Serves until SIGTERM, SIGINT or a master's order to exit.
 pub fn run(args: WorkerArgs) -> Result<(), StartError> {
-    let source = Source::new(super::declarations(), args.common.start_empty, move || {
+    let source = SettingsSource::new(super::declarations(), args.common.start_empty, move || {
         args.settings()
     });
     runner::with_log(source, serve)
 }
 
-fn serve(source: Source, settings: &Settings, log: &Log) -> Result<(), StartError> {
+fn serve(source: SettingsSource, settings: &Settings, log: &Log) -> Result<(), StartError> {
     let security = member::security(settings)?;
     let has_internal = security.has_internal_ports();
     let mut masters = member::masters(settings, has_internal)?;
@@ -60,7 +60,7 @@ fn serve(source: Source, settings: &Settings, log: &Log) -> Result<(), StartErro
     let http = listeners.open(&ports::WORKER_HTTP, settings)?;
     let earlier = match Identity::recall(&store) {
         own if own.ports.is_empty() => ask_for_ports(settings, &security, &masters)?,
-        own => Earlier::Remembered(own),
+        own => EarlierPorts::Remembered(own),
     };
     let own = ports::open_for_worker(&mut listeners, settings, &earlier, has_internal)?;
     let control = listeners.open(&ports::CONTROL, settings)?;
@@ -85,7 +85,7 @@ fn serve(source: Source, settings: &Settings, log: &Log) -> Result<(), StartErro
         &default_dir,
         own,
         masters,
-        Backing {
+        Backends {
             store: remote,
             faults: None,
         },
@@ -121,16 +121,16 @@ fn ask_for_ports(
     settings: &Settings,
     security: &Arc<Security>,
     masters: &[Address],
-) -> Result<Earlier, StartError> {
+) -> Result<EarlierPorts, StartError> {
     if ports::are_all_set(settings)? {
-        return Ok(Earlier::Told(Identity::default()));
+        return Ok(EarlierPorts::Told(Identity::default()));
     }
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     let bind = settings.get(&ports::BIND)?;
     let former = runtime.block_on(member::former_identity(settings, security, masters, bind))?;
-    Ok(Earlier::Told(former.unwrap_or_default()))
+    Ok(EarlierPorts::Told(former.unwrap_or_default()))
 }
 
 /// Returns whether the worker has left in good order, rather than on a second signal.

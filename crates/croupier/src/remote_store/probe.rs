@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use croupier_storage::remote::{Operation, Patience, RemoteStore, StoreError};
+use croupier_storage::remote::{Operation, RemoteStore, RetryPolicy, StoreError};
 
 /// No cluster's folder can have this name.
 const FOLDER: &str = "croupier/_probe";
 const CONTENT: &[u8] = b"Croupier checks that it can use this store. Anyone may delete this.\n";
 /// A daemon bears a failure or two.
-const PATIENCE: Patience = Patience::For(Duration::from_secs(2));
+const PATIENCE: RetryPolicy = RetryPolicy::For(Duration::from_secs(2));
 const PAUSE_WHEN_WELL: Duration = Duration::from_secs(600);
 const PAUSE_WHEN_FAILING: Duration = Duration::from_secs(10);
 
@@ -29,14 +29,14 @@ impl Probe {
     }
 
     /// After a write that has failed, it reads nothing.
-    pub async fn run(&self, patience: Patience<'_>) -> Vec<Outcome> {
+    pub async fn run(&self, retries: RetryPolicy<'_>) -> Vec<Outcome> {
         let (store, key) = (&self.store, format!("{FOLDER}/{}", self.name));
-        let write = timed(store.put(&key, CONTENT.into(), patience)).await;
+        let write = timed(store.put(&key, CONTENT.into(), retries)).await;
         let is_written = write.is_ok();
         let mut outcomes = vec![(Operation::Write, write)];
         if is_written {
             let range = 1..CONTENT.len() as u64;
-            let read = store.get(&key, Some(range), patience, |bytes| {
+            let read = store.get(&key, Some(range), retries, |bytes| {
                 (bytes == CONTENT[1..])
                     .then_some(())
                     .ok_or_else(|| "these are not the bytes that were written".to_owned())
@@ -44,7 +44,7 @@ impl Probe {
             outcomes.push((Operation::Read, timed(read).await));
         }
         let list = async {
-            let listed = store.list(FOLDER, patience).await?.objects;
+            let listed = store.list(FOLDER, retries).await?.objects;
             match is_written && listed.iter().all(|(name, _)| *name != self.name) {
                 true => Err(StoreError::Failed(format!(
                     "a listing lacks {key}, which has just been written"
@@ -53,7 +53,7 @@ impl Probe {
             }
         };
         outcomes.push((Operation::List, timed(list).await));
-        let delete = store.delete(FOLDER, std::slice::from_ref(&self.name), patience);
+        let delete = store.delete(FOLDER, std::slice::from_ref(&self.name), retries);
         outcomes.push((Operation::Delete, timed(delete).await));
         outcomes
     }

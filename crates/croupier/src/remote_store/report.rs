@@ -1,7 +1,7 @@
 //! What this process's requests to the store have come to.
 
 use croupier_base::metrics::Metric;
-use croupier_storage::remote::{Operation, RemoteStore, StoreError, Tally};
+use croupier_storage::remote::{Operation, RemoteStore, RequestStats, StoreError};
 use croupier_stores::{Kind, Location};
 use serde::Serialize;
 
@@ -67,7 +67,7 @@ impl OperationReport {
     }
 }
 
-fn successes(tally: &Tally) -> u64 {
+fn successes(tally: &RequestStats) -> u64 {
     tally.time.count().saturating_sub(tally.failures.get())
 }
 

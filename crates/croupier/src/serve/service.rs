@@ -11,7 +11,7 @@ use croupier_ess::{Handler, MEASURING_PAUSE, Server};
 use croupier_state::{OpenError, Store};
 
 use crate::config::{self, ServeArgs};
-use crate::daemon::{Daemon, Source};
+use crate::daemon::{Daemon, SettingsSource};
 use crate::listeners::Port;
 use crate::logging::Log;
 use crate::role::ShuffleService;
@@ -22,9 +22,9 @@ pub const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How long the state's lock may outlast a process's use of it, since a write may be under way.
 const LOCK_PATIENCE: Duration = Duration::from_secs(120);
 
-pub fn source(args: &Arc<ServeArgs>) -> Source {
+pub fn source(args: &Arc<ServeArgs>) -> SettingsSource {
     let args = args.clone();
-    Source::new(config::declarations(), args.start_empty, move || {
+    SettingsSource::new(config::declarations(), args.start_empty, move || {
         args.settings()
     })
 }

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use croupier_base::checksum::crc32c;
+
 use crate::support::{Executor, Node, Process};
 
 /// Whether it passed, and what it printed with its columns closed up.
@@ -107,7 +109,7 @@ fn a_merged_partition_is_checked_with_its_meta_file_and_checksums() {
     let data = write("data", b"abcde");
     assert!(inspect(&node, &data, &[]).0);
 
-    let sums = [&meta[..], b"ab", b"cde"].map(|bytes| crc32c::crc32c(bytes).to_be_bytes());
+    let sums = [&meta[..], b"ab", b"cde"].map(|bytes| crc32c(bytes).to_be_bytes());
     write("crc32c", &[b"CRM1", sums.as_flattened()].concat());
     let (passed, text) = inspect(&node, &data, &[]);
     assert!(

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use croupier_base::checksum::crc32c;
 use croupier_ess::protocol::Frame;
 
 use crate::doctor::{doctor, found};
@@ -208,7 +209,7 @@ fn a_newer_format_is_refused_and_left_alone() {
     let log = node.path("state/state.log");
     edit(&log, |bytes| {
         bytes[8..12].copy_from_slice(&2_u32.to_le_bytes());
-        let checksum = crc32c::crc32c(&bytes[..12]);
+        let checksum = crc32c(&bytes[..12]);
         bytes[12..16].copy_from_slice(&checksum.to_le_bytes());
     });
     let before = fs::read(&log).unwrap();

@@ -1,5 +1,7 @@
 //! Tells a reader whether a corrupt block was damaged on the disk or on its way.
 
+use croupier_base::checksum::crc32c_append;
+
 use super::Files;
 use super::names::map_output;
 use crate::Error;
@@ -38,7 +40,7 @@ impl Algorithm {
                 hasher.update(bytes);
                 hasher.finalize()
             }
-            Self::Crc32c => crc32c::crc32c_append(sum, bytes),
+            Self::Crc32c => crc32c_append(sum, bytes),
         }
     }
 }

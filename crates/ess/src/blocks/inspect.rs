@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use croupier_base::checksum::crc32c;
 use roaring::RoaringBitmap;
 use serde::Serialize;
 
@@ -216,7 +217,7 @@ impl ShuffleFiles {
         };
         match bytes.as_chunks() {
             ([Sums::MAGIC, of_meta, sums @ ..], []) if sums.len() == self.pieces.len() => {
-                if meta.is_some_and(|meta| crc32c::crc32c(&meta).to_be_bytes() != *of_meta) {
+                if meta.is_some_and(|meta| crc32c(&meta).to_be_bytes() != *of_meta) {
                     self.note("the meta file does not have its checksum".to_owned());
                 }
                 Ok(Some((

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crc_fast::{CrcAlgorithm, Digest};
+use croupier_base::checksum::crc32c;
 use croupier_disk::{Identity, Io, OpenFile};
 use roaring::RoaringBitmap;
 
@@ -147,15 +147,8 @@ impl Sums {
     pub(crate) const SUFFIX: &str = "crc32c";
     pub(super) const MAGIC: [u8; 4] = *b"CRM1";
 
-    /// Continues a checksum. Every pushed byte passes here, which pays for the wider instructions.
-    pub(crate) fn extend(checksum: u32, bytes: &[u8]) -> u32 {
-        let mut digest = Digest::new_with_init_state(CrcAlgorithm::Crc32Iscsi, (!checksum).into());
-        digest.update(bytes);
-        digest.finalize() as u32
-    }
-
     pub(crate) fn encode(meta: &[u8], chunks: impl Iterator<Item = u32>) -> Vec<u8> {
-        let sums = [crc32c::crc32c(meta)].into_iter().chain(chunks);
+        let sums = [crc32c(meta)].into_iter().chain(chunks);
         Self::MAGIC
             .into_iter()
             .chain(sums.flat_map(u32::to_be_bytes))

@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use croupier_base::checksum::crc32c_append;
 use croupier_disk::{Disk, FileKey, Identity, Io, OpenFile, Tenant};
 
 use super::names::map_output;
@@ -109,7 +110,7 @@ impl Files {
         if let Some(expected) = checksum {
             let mut actual = 0;
             let scanned = data.scan(io, range.clone(), |bytes| {
-                actual = crc32c::crc32c_append(actual, bytes)
+                actual = crc32c_append(actual, bytes)
             });
             scanned.map_err(Error::reading("data file"))?;
             if actual != expected {

@@ -52,7 +52,7 @@ pub struct Server {
     shutdown_timeout: Duration,
 }
 
-type Parts = (Arc<dyn StreamManager>, Option<Arc<dyn BlockResolver>>);
+type Substitutes = (Arc<dyn StreamManager>, Option<Arc<dyn BlockResolver>>);
 
 /// The settings that a handler reads.
 #[doc(hidden)]
@@ -124,7 +124,7 @@ impl Handler {
     fn new(
         settings: &Settings,
         store: Arc<Store>,
-        (streams, resolver): Parts,
+        (streams, resolver): Substitutes,
         adjust: impl FnOnce(&mut croupier_disk::Options),
     ) -> Result<Self, Error> {
         let descriptors = Descriptors::new(settings)?;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use croupier_base::budget::{Account, Lease};
+use croupier_base::checksum::crc32c_append;
 use croupier_storage::{Flush, WriteBehind};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -15,7 +16,7 @@ use tokio::sync::oneshot;
 use super::data_file::{DataFile, Piece};
 use super::ledger::Ledger;
 use super::shared::Shared;
-use crate::blocks::{Files, MergedFiles, Sums};
+use crate::blocks::{Files, MergedFiles};
 
 /// A write of this size costs little more per byte than any larger one.
 const WRITE_BYTES: usize = 256 << 10;
@@ -184,7 +185,7 @@ impl Partition {
             let mut piece = copy(&self.write_behind().memory, bytes)?;
             piece.offset = state.ledger.end + holder.len;
             holder.len += bytes.len() as u64;
-            holder.checksum = Sums::extend(holder.checksum, bytes);
+            holder.checksum = crc32c_append(holder.checksum, bytes);
             let (len, checksum) = (holder.len, holder.checksum);
             self.hold_back(state, piece);
             if let Some(map) = completes {
@@ -272,7 +273,7 @@ impl Partition {
             return state.deferred.push((map, block));
         }
         let ledger = &mut state.ledger;
-        let checksum = Sums::extend(ledger.checksum, &block.bytes);
+        let checksum = crc32c_append(ledger.checksum, &block.bytes);
         block.offset = ledger.end;
         ledger.enter(map, len, checksum, self.shared.chunk_bytes);
         self.hold_back(state, block);

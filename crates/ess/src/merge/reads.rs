@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use croupier_base::budget::Lease;
+use croupier_base::checksum::crc32c;
 
 use super::Merges;
 use super::attempt::Attempt;
@@ -84,7 +85,7 @@ impl Attempt {
             if !has_sums {
                 MergedFiles::check_meta(file.identity(), &bitmaps, chunks)?;
             }
-            if checksum.is_some_and(|sum| sum != crc32c::crc32c(&bitmaps)) {
+            if checksum.is_some_and(|sum| sum != crc32c(&bitmaps)) {
                 return Err(Error::inconsistent(
                     "the merged meta file fails its checksum",
                 ));

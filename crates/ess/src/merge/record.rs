@@ -1,4 +1,11 @@
-//! Merges as the state store has them. docs/state.md describes the format.
+//! Merges as the state store has them. A stored format. Sizes are in bytes.
+//!
+//! An application's key is `merge/`, its id and a zero byte. The value is the version (1), the
+//! attempt (4), the number of subdirectories (4), and each merge directory's length (4) and path.
+//!
+//! A shuffle's key adds the attempt and the shuffle (4 each, big-endian). The value is the version
+//! (1), the phase (1), the merge id (4), a Roaring bitmap of the readable partitions if the phase is
+//! `FINALIZED`, and the boot id under which the files were last known to be whole (16).
 
 use bytes::Buf;
 use roaring::RoaringBitmap;

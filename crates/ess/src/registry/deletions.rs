@@ -1,7 +1,10 @@
 //! The directories of removed applications and executors, remembered until they are deleted.
 //!
 //! Nothing else names them any more, so a restart or a disk that is away would leave them for ever.
-//! docs/state.md describes the records.
+//!
+//! The records are a stored format. A key is `deletion/`, the directory, a zero byte, and the
+//! application id if only its merged files are meant. A value is the version (1 byte), the number
+//! of subdirectories (4), the mount mark (8), and when the deletion began, in seconds since 1970 (8).
 
 use std::collections::HashMap;
 use std::io::ErrorKind;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 
+use croupier_base::checksum::crc32c;
 use croupier_sys::{ProcessId, processes_named};
 
 const PROGRAM: &str = "java";
@@ -46,7 +47,7 @@ impl Claimant {
         let (driver_url, worker_url) = (value("--driver-url")?.clone(), value("--worker-url"));
         let process = Process {
             id,
-            driver: crc32c::crc32c(driver_url.as_bytes()),
+            driver: crc32c(driver_url.as_bytes()),
             is_standalone: worker_url.is_some(),
             worker: worker_url.and_then(|_| id.parent_named(PROGRAM)),
             driver_address: None,

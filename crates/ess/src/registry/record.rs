@@ -1,4 +1,17 @@
-//! A registration as the state store has it. docs/state.md describes the format.
+//! A registration as the state store has it. A stored format. Sizes are in bytes.
+//!
+//! The key is `executor/`, the application id, a zero byte and the executor id. The value is:
+//!
+//! - The version (1), a count (2), and a mount mark (8) for each of the executor's directories. A
+//!   mark identifies the file system that was at the directory's `--local-dir`, or is 0 if that was
+//!   unknown. It tells a deleted directory from an unmounted disk. On XFS it comes from the file
+//!   system's UUID, so that it outlasts a new device number.
+//! - Spark's `RegisterExecutor` message as it is on the wire, with both ids empty.
+//! - The executor's stage (1).
+//! - If its process is known: the boot id (16), the process namespace (8), the process id (4), its
+//!   start in clock ticks (8), a checksum of its driver's URL (4), whether a Worker started it (1),
+//!   that Worker's process id (4; 0 if unknown) and start (8), and the length (1) and text of the
+//!   address at which its driver accepted a connection.
 
 use std::net::SocketAddr;
 

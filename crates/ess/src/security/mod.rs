@@ -12,7 +12,7 @@ use std::sync::Arc;
 use croupier_auth::spark::Options;
 use croupier_base::metrics::Metric;
 use croupier_base::settings::{Declaration, SettingError, Settings};
-use croupier_net::admission::{self, Certificate, Door};
+use croupier_net::admission::{self, Certificate, HandshakeSupervisor};
 pub(crate) use croupier_net::admission::{Cause, Refusal};
 use croupier_net::{Closed, Link};
 use croupier_state::Store;
@@ -29,7 +29,7 @@ pub(crate) struct Security {
     options: Option<Options>,
     certificate: Option<Certificate>,
     pub(crate) secrets: Secrets,
-    pub(crate) door: Door,
+    pub(crate) handshakes: HandshakeSupervisor,
 }
 
 impl Security {
@@ -54,7 +54,7 @@ impl Security {
             options,
             certificate: tls.map(watch).transpose()?,
             secrets: Secrets::recover(shared_secret, settings.get(&secrets::WAIT)?, store),
-            door: Door::new(settings, "spark.ssl.rpc.enabled")?,
+            handshakes: HandshakeSupervisor::new(settings, "spark.ssl.rpc.enabled")?,
         })
     }
 
@@ -66,7 +66,7 @@ impl Security {
     }
 
     pub(crate) fn metrics(&self) -> impl Iterator<Item = Metric> {
-        self.door.metrics().chain(self.secrets.metrics())
+        self.handshakes.metrics().chain(self.secrets.metrics())
     }
 
     pub(crate) fn authenticates(&self) -> bool {
@@ -87,8 +87,8 @@ impl Security {
         };
         let peer = link.peer().ip();
         let handshake = authenticate(link, options, &self.secrets);
-        let attempt = self.door.supervise(peer, handshake).await;
-        self.door.conclude(link, attempt).await.map(Some)
+        let attempt = self.handshakes.supervise(peer, handshake).await;
+        self.handshakes.conclude(link, attempt).await.map(Some)
     }
 
     /// What [`Self::admit`] has established for `link`.
@@ -113,6 +113,6 @@ impl Security {
 
     /// Notes how a connection ended, if that was over a record.
     pub(crate) async fn note_end(&self, link: &mut Link, closed: &Closed) {
-        self.door.note_end(link, closed).await;
+        self.handshakes.note_end(link, closed).await;
     }
 }

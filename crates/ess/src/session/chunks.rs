@@ -39,7 +39,7 @@ pub(super) struct Queue {
 
 /// Lets chunks through one at a time.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Gate {
+pub(super) struct Sequencer {
     pub(super) current: Option<Chunk>,
     pub(super) waiting: Queue,
 }
@@ -56,7 +56,7 @@ pub(super) struct OpenStream {
     causes_lease: Lease,
     /// Merged chunks go out in order: after a failure the client fetches the originals of all
     /// later ones, and would read twice what it had already.
-    pub(super) gate: Option<Gate>,
+    pub(super) sequencer: Option<Sequencer>,
     pub(super) is_changed: bool,
 }
 
@@ -64,7 +64,7 @@ impl OpenStream {
     pub(super) fn new(stream: Stream) -> Self {
         let len = stream.0.blocks.len();
         Self {
-            gate: matches!(stream.0.source, Source::Merged(..)).then(Gate::default),
+            sequencer: matches!(stream.0.source, Source::Merged(..)).then(Sequencer::default),
             causes_lease: stream.0.lease.account().empty_lease(),
             stream,
             requested: 0,
@@ -178,7 +178,7 @@ impl Queue {
     }
 }
 
-impl Gate {
+impl Sequencer {
     /// Says whether the chunk may go on now; if not, it waits.
     pub(super) fn enter(&mut self, streams: &mut Streams, chunk: Chunk) -> bool {
         match self.current {

@@ -9,7 +9,7 @@ use std::task::Context;
 
 use croupier_net::{Closed, Link, Outbox};
 
-use super::chunks::{Chunk, Gate, OpenStream, Streams};
+use super::chunks::{Chunk, OpenStream, Sequencer, Streams};
 use super::lanes::Lanes;
 use super::run::{Item, Outcome};
 use crate::blocks::Files;
@@ -26,7 +26,7 @@ pub(super) struct Fetches {
     service: Arc<Service>,
     streams: Streams,
     lanes: Lanes,
-    downloads: Gate,
+    downloads: Sequencer,
     /// Streams that may have a failure to send, or be finished.
     changed: Vec<i64>,
     /// A failure that the client had better retry, which it does if the connection closes.
@@ -36,7 +36,7 @@ pub(super) struct Fetches {
 impl Fetches {
     pub(super) fn new(service: Arc<Service>, link: &Link) -> Self {
         let lanes = Lanes::new(link.cipher_batch_bytes());
-        let (streams, downloads) = (Streams::default(), Gate::default());
+        let (streams, downloads) = (Streams::default(), Sequencer::default());
         Self {
             service,
             streams,
@@ -134,21 +134,21 @@ impl Fetches {
 
     fn admit(&mut self, chunk: Chunk) {
         if self
-            .with_gate(chunk, |gate, streams| gate.enter(streams, chunk))
+            .with_sequencer(chunk, |sequencer, streams| sequencer.enter(streams, chunk))
             .unwrap_or(true)
         {
             self.route(chunk);
         }
     }
 
-    fn with_gate<T>(
+    fn with_sequencer<T>(
         &mut self,
         chunk: Chunk,
-        change: impl FnOnce(&mut Gate, &mut Streams) -> T,
+        change: impl FnOnce(&mut Sequencer, &mut Streams) -> T,
     ) -> Option<T> {
-        let mut gate = self.streams.of(chunk).gate?;
-        let outcome = change(&mut gate, &mut self.streams);
-        self.streams.of(chunk).gate = Some(gate);
+        let mut sequencer = self.streams.of(chunk).sequencer?;
+        let outcome = change(&mut sequencer, &mut self.streams);
+        self.streams.of(chunk).sequencer = Some(sequencer);
         Some(outcome)
     }
 
@@ -191,7 +191,7 @@ impl Fetches {
         self.streams.of(chunk).mark_answered(chunk.index);
         self.note_change(chunk);
         if let Some(next) = self
-            .with_gate(chunk, |gate, streams| gate.leave(streams, chunk))
+            .with_sequencer(chunk, |sequencer, streams| sequencer.leave(streams, chunk))
             .flatten()
         {
             self.route(next);

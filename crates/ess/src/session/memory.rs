@@ -25,19 +25,19 @@ pub(super) struct RequestMemory {
     granted: Option<Lease>,
     for_input: Option<Lease>,
     wait: Option<Box<Wait>>,
-    turn: Option<Turn>,
+    permit: Option<SparePermit>,
 }
 
 struct Wait {
     usual: Reserve,
-    turn: Option<Reserve>,
+    permit: Option<Reserve>,
     spare: Option<Reserve>,
 }
 
-struct Turn {
+struct SparePermit {
     _lease: Lease,
     spare: Account,
-    /// The latest that was opened during the turn.
+    /// The latest that was opened under the permit.
     stream_id: Option<i64>,
 }
 
@@ -49,7 +49,7 @@ impl RequestMemory {
             granted: None,
             for_input: None,
             wait: None,
-            turn: None,
+            permit: None,
         }
     }
 
@@ -86,7 +86,7 @@ impl RequestMemory {
             self.wait.get_or_insert_with(|| {
                 Box::new(Wait {
                     usual: account.reserve(bytes),
-                    turn: None,
+                    permit: None,
                     spare: None,
                 })
             });
@@ -110,15 +110,15 @@ impl RequestMemory {
         if lease.is_some() || !may_spare {
             return lease;
         }
-        if self.turn.is_none() {
+        if self.permit.is_none() {
             let queue = || account_in(&mut self.accounts, link, &self.shares.spare_turn).reserve(1);
-            self.turn = Some(Turn {
-                _lease: ready_now(wait.turn.get_or_insert_with(queue).poll_unpin(cx))?,
+            self.permit = Some(SparePermit {
+                _lease: ready_now(wait.permit.get_or_insert_with(queue).poll_unpin(cx))?,
                 spare: account_in(&mut self.accounts, link, &self.shares.spare_streams),
                 stream_id: None,
             });
         }
-        let (spare, bytes) = (&self.turn.as_ref()?.spare, wait.usual.bytes());
+        let (spare, bytes) = (&self.permit.as_ref()?.spare, wait.usual.bytes());
         let spare = wait.spare.get_or_insert_with(|| spare.reserve(bytes));
         ready_now(spare.poll_unpin(cx))
     }
@@ -129,26 +129,27 @@ impl RequestMemory {
     }
 
     pub(super) fn note_opened(&mut self, stream_id: i64) {
-        if let Some(turn) = &mut self.turn {
-            turn.stream_id = Some(stream_id);
+        if let Some(permit) = &mut self.permit {
+            permit.stream_id = Some(stream_id);
         }
     }
 
-    /// Gives back what the frame has not used, and a turn that has served its purpose.
+    /// Gives back what the frame has not used, and a permit that has served its purpose.
     pub(super) fn end_frame(&mut self, has_unasked_chunks: impl Fn(i64) -> bool) {
         (self.granted, self.for_input) = (None, None);
         if self.wait.is_none() {
             // Clients ask for the chunks of their streams in the order in which these were opened.
-            (self.turn).take_if(|turn| !turn.stream_id.is_some_and(has_unasked_chunks));
+            (self.permit).take_if(|permit| !permit.stream_id.is_some_and(has_unasked_chunks));
         }
     }
 
     /// Whether it waits for memory that others have to give back. One that has filled the spare
     /// share by itself waits for nobody.
     pub(super) fn waits_for_others(&self) -> bool {
-        let is_alone =
-            |Turn { spare, .. }: &Turn| (1..=spare.held()).contains(&spare.pool().used());
-        self.wait.is_some() && !self.turn.as_ref().is_some_and(is_alone)
+        let is_alone = |SparePermit { spare, .. }: &SparePermit| {
+            (1..=spare.held()).contains(&spare.pool().used())
+        };
+        self.wait.is_some() && !self.permit.as_ref().is_some_and(is_alone)
     }
 }
 

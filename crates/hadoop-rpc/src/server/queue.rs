@@ -15,13 +15,13 @@ const MAX_WAITING_BYTES: usize = 256 << 20;
 pub struct CallQueue {
     /// The most calls that wait and run together, so that an idle handler counts as room.
     capacity: usize,
-    lanes: Mutex<Lanes>,
+    queues: Mutex<UserQueues>,
     work: Notify,
 }
 
 #[derive(Default)]
-struct Lanes {
-    /// A lane is here, and once in `turns`, exactly while it has calls.
+struct UserQueues {
+    /// A user's queue is here, and once in `turns`, exactly while it has calls.
     by_caller: HashMap<Arc<Caller>, VecDeque<Job>>,
     turns: VecDeque<Arc<Caller>>,
     waiting: usize,
@@ -33,7 +33,7 @@ impl CallQueue {
     pub fn new(capacity: usize) -> Self {
         Self {
             capacity,
-            lanes: Mutex::default(),
+            queues: Mutex::default(),
             work: Notify::new(),
         }
     }
@@ -41,36 +41,36 @@ impl CallQueue {
     /// Queues `jobs` with one wake-up, and returns the calls that must back off.
     pub fn admit(&self, jobs: impl Iterator<Item = Job>) -> Vec<Job> {
         let mut refused = Vec::new();
-        let mut lanes = self.lanes.lock();
+        let mut queues = self.queues.lock();
         for job in jobs {
             let caller = job.call.context.caller.clone();
-            lanes.push(job);
-            while lanes.waiting + lanes.running > self.capacity
-                || (lanes.waiting_bytes > MAX_WAITING_BYTES && lanes.waiting > 1)
+            queues.push(job);
+            while queues.waiting + queues.running > self.capacity
+                || (queues.waiting_bytes > MAX_WAITING_BYTES && queues.waiting > 1)
             {
-                let Some(job) = lanes.shed(&caller) else {
+                let Some(job) = queues.shed(&caller) else {
                     break;
                 };
                 refused.push(job);
             }
         }
-        drop(lanes);
+        drop(queues);
         self.work.notify_one();
         refused
     }
 
     /// The next call. `finished_one` gives back the room of the handler's previous call.
     pub fn take(&self, finished_one: bool) -> Option<Job> {
-        let mut lanes = self.lanes.lock();
-        lanes.running -= usize::from(finished_one);
-        let job = lanes.pop()?;
-        lanes.running += 1;
+        let mut queues = self.queues.lock();
+        queues.running -= usize::from(finished_one);
+        let job = queues.pop()?;
+        queues.running += 1;
         Some(job)
     }
 
     /// Wakes another handler if calls are waiting.
     pub fn hand_over(&self) {
-        if self.lanes.lock().waiting > 0 {
+        if self.queues.lock().waiting > 0 {
             self.work.notify_one();
         }
     }
@@ -80,23 +80,23 @@ impl CallQueue {
     }
 }
 
-impl Lanes {
+impl UserQueues {
     fn push(&mut self, job: Job) {
         self.waiting += 1;
         self.waiting_bytes += job.call.body.len();
         let caller = &job.call.context.caller;
-        let lane = self.by_caller.entry(caller.clone()).or_default();
-        if lane.is_empty() {
+        let queue = self.by_caller.entry(caller.clone()).or_default();
+        if queue.is_empty() {
             self.turns.push_back(caller.clone());
         }
-        lane.push_back(job);
+        queue.push_back(job);
     }
 
     fn pop(&mut self) -> Option<Job> {
         let caller = self.turns.pop_front()?;
-        let lane = self.by_caller.get_mut(&caller)?;
-        let job = lane.pop_front()?;
-        if lane.is_empty() {
+        let queue = self.by_caller.get_mut(&caller)?;
+        let job = queue.pop_front()?;
+        if queue.is_empty() {
             self.by_caller.remove(&caller);
         } else {
             self.turns.push_back(caller);
@@ -104,13 +104,13 @@ impl Lanes {
         Some(self.leave(job))
     }
 
-    /// Removes the newest call of the longest lane. Among equals, the newcomer's loses.
+    /// Removes the newest call of the longest queue. Among equals, the newcomer's loses.
     fn shed(&mut self, newcomer: &Arc<Caller>) -> Option<Job> {
-        let lanes = self.by_caller.iter_mut();
-        let (caller, lane) =
-            lanes.max_by_key(|(caller, lane)| (lane.len(), *caller == newcomer))?;
-        let job = lane.pop_back()?;
-        if lane.is_empty() {
+        let queues = self.by_caller.iter_mut();
+        let (caller, queue) =
+            queues.max_by_key(|(caller, queue)| (queue.len(), *caller == newcomer))?;
+        let job = queue.pop_back()?;
+        if queue.is_empty() {
             let caller = caller.clone();
             self.by_caller.remove(&caller);
             self.turns.retain(|other| *other != caller);

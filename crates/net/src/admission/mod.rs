@@ -2,7 +2,7 @@
 //! of refusals, and a certificate that can be renewed.
 
 mod certificate;
-mod lobby;
+mod queue;
 mod refusals;
 
 use std::net::IpAddr;
@@ -15,7 +15,7 @@ use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
 use tokio::time::sleep;
 
 pub use self::certificate::Certificate;
-use self::lobby::{Lobby, Place};
+use self::queue::{HandshakeQueue, QueueEntry};
 use self::refusals::Refusals;
 pub use self::refusals::{Cause, Refusal};
 use crate::{Closed, Link};
@@ -64,21 +64,21 @@ impl From<Closed> for Failure {
 }
 
 /// Watches over the handshakes of a service's new connections.
-pub struct Door {
+pub struct HandshakeSupervisor {
     timeout: Duration,
-    lobby: Arc<Lobby>,
+    queue: Arc<HandshakeQueue>,
     refusals: Refusals,
     tls_key: &'static str,
 }
 
-/// How a handshake ended, for [`Door::conclude`].
-pub struct Attempt<T> {
+/// How a handshake ended, for [`HandshakeSupervisor::conclude`].
+pub struct HandshakeOutcome<T> {
     outcome: Result<T, Failure>,
     /// Kept while a refusal is being explained.
-    place: Option<Place>,
+    entry: Option<QueueEntry>,
 }
 
-impl Door {
+impl HandshakeSupervisor {
     /// `tls_key` is the setting that turns TLS on in a client.
     pub fn new(settings: &Settings, tls_key: &'static str) -> Result<Self, SettingError> {
         let timeout = settings.get(&TIMEOUT)?;
@@ -87,7 +87,7 @@ impl Door {
         }
         Ok(Self {
             timeout,
-            lobby: Lobby::new(settings.get(&MAX_HANDSHAKES)?),
+            queue: HandshakeQueue::new(settings.get(&MAX_HANDSHAKES)?),
             refusals: Refusals::default(),
             tls_key,
         })
@@ -95,9 +95,9 @@ impl Door {
 
     /// The refusals by cause, and the handshakes under way.
     pub fn metrics(&self) -> impl Iterator<Item = Metric> {
-        let lobby = self.lobby.clone();
+        let queue = self.queue.clone();
         let help = "Connections that have not authenticated yet.";
-        let pending = Metric::gauge("pendingHandshakes", help, move || lobby.taken() as f64);
+        let pending = Metric::gauge("pendingHandshakes", help, move || queue.taken() as f64);
         self.refusals.metrics().chain([pending])
     }
 
@@ -106,12 +106,12 @@ impl Door {
         &self,
         peer: IpAddr,
         handshake: impl Future<Output = Result<T, Failure>>,
-    ) -> Attempt<T> {
-        let mut place = self.lobby.enter(peer);
+    ) -> HandshakeOutcome<T> {
+        let mut entry = self.queue.enter(peer);
         let refusal = tokio::select! {
             biased;
-            outcome = handshake => return Attempt { outcome, place: Some(place) },
-            () = place.lost() => {
+            outcome = handshake => return HandshakeOutcome { outcome, entry: Some(entry) },
+            () = entry.lost() => {
                 let key = MAX_HANDSHAKES.key();
                 let detail = format!("too many connections wait to authenticate ({key})");
                 Refusal::new(Cause::Crowded, detail)
@@ -122,14 +122,18 @@ impl Door {
                 Refusal::new(Cause::Timeout, detail)
             }
         };
-        Attempt {
+        HandshakeOutcome {
             outcome: Err(refusal.into()),
-            place: None,
+            entry: None,
         }
     }
 
     /// Counts a refusal, and lets the peer read it.
-    pub async fn conclude<T>(&self, link: &mut Link, attempt: Attempt<T>) -> Result<T, Closed> {
+    pub async fn conclude<T>(
+        &self,
+        link: &mut Link,
+        attempt: HandshakeOutcome<T>,
+    ) -> Result<T, Closed> {
         let refusal = match attempt.outcome {
             Ok(admitted) => return Ok(admitted),
             Err(Failure::Refused(refusal)) => refusal,
@@ -138,10 +142,10 @@ impl Door {
         };
         let closed = Closed::Protocol(refusal.to_string());
         self.note(link.peer().ip(), refusal);
-        if let Some(mut place) = attempt.place {
+        if let Some(mut entry) = attempt.entry {
             tokio::select! {
                 () = say_why(link) => {}
-                () = place.lost() => {}
+                () = entry.lost() => {}
             }
         }
         Err(closed)

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use croupier_base::checksum::crc32c;
+
 use super::{listing, patient, put, remove, two_directories};
 use crate::{OpenError, Options, Store, read_control_key};
 
@@ -184,7 +186,7 @@ fn a_newer_format_is_refused_and_left_alone_whatever_else_is_there() {
     let log = directories[1].join("state.log");
     edit(&log, |bytes| {
         bytes[8] = 2;
-        let checksum = crc32c::crc32c(&bytes[..12]);
+        let checksum = crc32c(&bytes[..12]);
         bytes[12..16].copy_from_slice(&checksum.to_le_bytes());
     });
     let newer = fs::read(&log).unwrap();

@@ -38,7 +38,7 @@ pub enum Operation {
 
 /// For how long a request is tried again.
 #[derive(Clone, Copy)]
-pub enum Patience<'a> {
+pub enum RetryPolicy<'a> {
     /// No try begins later than this after the first.
     For(Duration),
     /// While this holds.
@@ -47,7 +47,7 @@ pub enum Patience<'a> {
 
 /// What the requests of one kind have come to. Each try counts.
 #[derive(Default)]
-pub struct Tally {
+pub struct RequestStats {
     /// Those that have begun.
     pub requests: Counter,
     /// Those that have failed. To learn that an object is missing is no failure.
@@ -62,7 +62,7 @@ pub struct Tally {
 
 /// An unbroken row of failures.
 #[derive(Clone, Debug)]
-pub struct Trouble {
+pub struct FailureStreak {
     /// When the first of them began.
     pub since: Instant,
     /// The last of them.
@@ -78,8 +78,8 @@ pub struct RemoteStore {
 
 struct Kind {
     turns: Semaphore,
-    tally: Tally,
-    trouble: Mutex<Option<Trouble>>,
+    tally: RequestStats,
+    trouble: Mutex<Option<FailureStreak>>,
 }
 
 impl Operation {
@@ -102,7 +102,7 @@ impl RemoteStore {
     pub fn new(store: impl ObjectStore) -> Arc<Self> {
         let kind = |_| Kind {
             turns: Semaphore::new(MOST_AT_ONCE),
-            tally: Tally::default(),
+            tally: RequestStats::default(),
             trouble: Mutex::default(),
         };
         Arc::new(Self {
@@ -121,12 +121,12 @@ impl RemoteStore {
         &self,
         key: &str,
         content: Bytes,
-        patience: Patience<'_>,
+        retries: RetryPolicy<'_>,
     ) -> Result<(), StoreError> {
         let (len, put) = (content.len() as u64, || {
             self.store.put(key, content.clone())
         });
-        (self.persist(Operation::Write, key, time_for(len), patience, put)).await?;
+        (self.persist(Operation::Write, key, time_for(len), retries, put)).await?;
         self.tally(Operation::Write).bytes.add(len);
         Ok(())
     }
@@ -136,7 +136,7 @@ impl RemoteStore {
         &self,
         key: &str,
         range: Option<Range<u64>>,
-        patience: Patience<'_>,
+        retries: RetryPolicy<'_>,
         check: impl Fn(Bytes) -> Result<T, String> + Sync,
     ) -> Result<T, StoreError> {
         let limit = time_for(range.as_ref().map_or(0, |range| range.end - range.start));
@@ -147,13 +147,17 @@ impl RemoteStore {
                 check(bytes).map_err(StoreError::Damaged)
             })
         };
-        (self.persist(Operation::Read, key, limit, patience, get)).await
+        (self.persist(Operation::Read, key, limit, retries, get)).await
     }
 
     /// See [`ObjectStore::list`].
-    pub async fn list(&self, folder: &str, patience: Patience<'_>) -> Result<Listing, StoreError> {
+    pub async fn list(
+        &self,
+        folder: &str,
+        retries: RetryPolicy<'_>,
+    ) -> Result<Listing, StoreError> {
         let list = || self.store.list(folder);
-        (self.persist(Operation::List, folder, TRY_PAGES_FOR, patience, list)).await
+        (self.persist(Operation::List, folder, TRY_PAGES_FOR, retries, list)).await
     }
 
     /// See [`ObjectStore::delete`].
@@ -161,19 +165,19 @@ impl RemoteStore {
         &self,
         folder: &str,
         names: &[String],
-        patience: Patience<'_>,
+        retries: RetryPolicy<'_>,
     ) -> Result<(), StoreError> {
         let delete = || self.store.delete(folder, names);
-        (self.persist(Operation::Delete, folder, TRY_PAGES_FOR, patience, delete)).await
+        (self.persist(Operation::Delete, folder, TRY_PAGES_FOR, retries, delete)).await
     }
 
     /// The figures of one kind of request.
-    pub fn tally(&self, operation: Operation) -> &Tally {
+    pub fn tally(&self, operation: Operation) -> &RequestStats {
         &self.kinds[operation as usize].tally
     }
 
     /// What is wrong with one kind of request, if its last try has failed.
-    pub fn trouble(&self, operation: Operation) -> Option<Trouble> {
+    pub fn trouble(&self, operation: Operation) -> Option<FailureStreak> {
         let trouble = self.kinds[operation as usize].trouble.lock().clone();
         trouble.filter(|trouble| trouble.last.elapsed() < FORGOTTEN_AFTER)
     }
@@ -201,7 +205,7 @@ impl RemoteStore {
         operation: Operation,
         key: &str,
         limit: Duration,
-        patience: Patience<'_>,
+        retries: RetryPolicy<'_>,
         request: impl Fn() -> Request<'a, T>,
     ) -> Result<T, StoreError> {
         let (began, mut pause, mut damaged) = (Instant::now(), FIRST_PAUSE, 0);
@@ -213,9 +217,9 @@ impl RemoteStore {
             damaged += u32::from(matches!(error, StoreError::Damaged(_)));
             let is_missing =
                 operation == Operation::Read && matches!(error, StoreError::Missing(_));
-            let is_patient = match patience {
-                Patience::For(time) => began.elapsed() < time,
-                Patience::While(holds) => holds(),
+            let is_patient = match retries {
+                RetryPolicy::For(time) => began.elapsed() < time,
+                RetryPolicy::While(holds) => holds(),
             };
             if is_missing || damaged == TRIES_WHEN_DAMAGED || !is_patient {
                 let (verb, url) = (operation.name(), self.location().trim_end_matches('/'));
@@ -256,7 +260,7 @@ impl RemoteStore {
             let (verb, url) = (operation.name(), self.location());
             tracing::warn!("cannot {verb} in {url}: {cause}");
         }
-        *kind.trouble.lock() = Some(Trouble {
+        *kind.trouble.lock() = Some(FailureStreak {
             since: earlier.map_or(began, |earlier| earlier.since),
             cause: cause.clone(),
             last: Instant::now(),

@@ -6,6 +6,6 @@ mod spans;
 mod store;
 pub mod testing;
 
-pub use client::{Operation, Patience, RemoteStore, Tally, Trouble};
+pub use client::{FailureStreak, Operation, RemoteStore, RequestStats, RetryPolicy};
 pub use spans::{SegmentId, Span, Spans};
 pub use store::{Listing, ObjectStore, Request, StoreError};

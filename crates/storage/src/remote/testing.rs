@@ -10,25 +10,25 @@ use parking_lot::Mutex;
 use super::{Listing, ObjectStore, Operation, Request, StoreError};
 
 /// Decides when a request begins, and whether it fails instead.
-type Gate = Arc<dyn Fn(Operation, &str) -> Request<'static, ()> + Send + Sync>;
+type Interceptor = Arc<dyn Fn(Operation, &str) -> Request<'static, ()> + Send + Sync>;
 
 /// Objects in memory. Clones share them.
 #[derive(Clone, Default)]
 pub struct MemoryStore {
     /// By key.
     pub objects: Arc<Mutex<BTreeMap<String, Bytes>>>,
-    gate: Option<Gate>,
+    interceptor: Option<Interceptor>,
 }
 
 impl MemoryStore {
-    /// The same objects, for a user whose requests wait for `gate` and fail if that does.
+    /// The same objects, for a user whose requests wait for `interceptor` and fail if that does.
     pub fn behind(
         &self,
-        gate: impl Fn(Operation, &str) -> Request<'static, ()> + Send + Sync + 'static,
+        interceptor: impl Fn(Operation, &str) -> Request<'static, ()> + Send + Sync + 'static,
     ) -> Self {
         Self {
             objects: self.objects.clone(),
-            gate: Some(Arc::new(gate)),
+            interceptor: Some(Arc::new(interceptor)),
         }
     }
 
@@ -39,8 +39,8 @@ impl MemoryStore {
         work: impl FnOnce(&mut BTreeMap<String, Bytes>) -> Result<T, StoreError> + Send + 'a,
     ) -> Request<'a, T> {
         Box::pin(async move {
-            if let Some(gate) = &self.gate {
-                gate(operation, key).await?;
+            if let Some(interceptor) = &self.interceptor {
+                interceptor(operation, key).await?;
             }
             work(&mut self.objects.lock())
         })

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 
-use crc_fast::{CrcAlgorithm, Digest};
+use croupier_base::checksum::{crc32c, crc32c_append};
 use croupier_disk::{Io, OpenFile};
 
 use super::{Absent, Segments};
@@ -71,33 +71,28 @@ impl Extent {
 }
 
 /// A CRC-32C that is taken piece by piece.
-pub struct Checksum(Digest);
-
-impl Default for Checksum {
-    fn default() -> Self {
-        Self(Digest::new(CrcAlgorithm::Crc32Iscsi))
-    }
-}
+#[derive(Default)]
+pub struct Checksum(u32);
 
 impl Checksum {
     /// That of `bytes` alone.
     pub fn of(bytes: &[u8]) -> u32 {
-        crc_fast::crc32_iscsi(bytes)
+        crc32c(bytes)
     }
 
     /// Takes in the next piece.
     pub fn add(&mut self, piece: &[u8]) {
-        self.0.update(piece);
+        self.0 = crc32c_append(self.0, piece);
     }
 
     /// That of the pieces so far.
     pub fn value(&self) -> u32 {
-        self.0.finalize() as u32
+        self.0
     }
 
     /// As [`value`](Self::value), and starts over.
     pub fn take(&mut self) -> u32 {
-        self.0.finalize_reset() as u32
+        std::mem::take(&mut self.0)
     }
 }
 

@@ -9,10 +9,10 @@ use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
-use croupier_storage::remote::{Patience, RemoteStore, StoreError};
+use croupier_storage::remote::{RemoteStore, RetryPolicy, StoreError};
 
-const ONCE: Patience = Patience::For(Duration::ZERO);
-const PATIENT: Patience = Patience::For(Duration::from_secs(60));
+const ONCE: RetryPolicy = RetryPolicy::For(Duration::ZERO);
+const PATIENT: RetryPolicy = RetryPolicy::For(Duration::from_secs(60));
 
 async fn get(
     store: &RemoteStore,

@@ -13,8 +13,8 @@ use croupier_auth::Secret;
 use croupier_base::planted::Bug;
 use tokio::time::Instant;
 
-use super::quota::Prospect;
-use super::records::{ApplicationRecord, Journal, ShuffleRecord, Stored};
+use super::quota::Retention;
+use super::records::{ApplicationRecord, Journal, ShuffleRecord, StoredRecords};
 use super::tags::Needs;
 use crate::protocol::{ShuffleKey, pb};
 use crate::security::ConnectionRef;
@@ -82,7 +82,12 @@ pub(super) struct Applications {
 }
 
 impl Applications {
-    pub fn recover(stored: &mut Stored, journal: Journal, timeout: Duration, now: Instant) -> Self {
+    pub fn recover(
+        stored: &mut StoredRecords,
+        journal: Journal,
+        timeout: Duration,
+        now: Instant,
+    ) -> Self {
         let mut all = BTreeMap::new();
         for (id, record) in stored.applications.drain(..) {
             let application = Application {
@@ -166,12 +171,12 @@ impl Applications {
         }
     }
 
-    pub fn prospect(&self, id: &str) -> Prospect {
+    pub fn retention(&self, id: &str) -> Retention {
         match self.all.get(id) {
-            Some(one) if one.has_ended || one.interruption.is_some() => Prospect::Leaving,
-            Some(one) if one.is_uninterruptible => Prospect::Staying,
-            Some(_) => Prospect::Interruptible,
-            None => Prospect::Leaving,
+            Some(one) if one.has_ended || one.interruption.is_some() => Retention::Leaving,
+            Some(one) if one.is_uninterruptible => Retention::Staying,
+            Some(_) => Retention::Interruptible,
+            None => Retention::Leaving,
         }
     }
 

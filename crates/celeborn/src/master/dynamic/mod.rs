@@ -5,13 +5,16 @@ mod sources;
 
 use std::sync::Arc;
 
+use croupier_base::checksum::crc32c;
 use prost::Message;
 use tracing::info;
 
 pub(super) use self::sources::Sources;
-use super::records::{Journal, Stored};
+use super::records::{Journal, StoredRecords};
 use super::workers::{Standing, Workers};
-use crate::dynamic::{Invalid, Key, Level, Levels, MAX_BYTES, Member, Reading, Tags, WORKER_KEYS};
+use crate::dynamic::{
+    Invalid, Key, Level, Levels, MAX_BYTES, Reading, TagTarget, Tags, WORKER_KEYS,
+};
 use crate::protocol::pb;
 
 pub(super) struct Dynamic {
@@ -27,7 +30,7 @@ pub(super) struct Dynamic {
 }
 
 impl Dynamic {
-    pub fn recover(stored: &mut Stored, journal: Journal, sources: Arc<Sources>) -> Self {
+    pub fn recover(stored: &mut StoredRecords, journal: Journal, sources: Arc<Sources>) -> Self {
         let mut dynamic = Self {
             file: sources.file.reading(),
             sources,
@@ -100,7 +103,7 @@ impl Dynamic {
         let name = &change.name;
         Tags::check_name(name)?;
         let parse = |texts: &[String]| {
-            let members = texts.iter().map(|text| Member::parse(text));
+            let members = texts.iter().map(|text| TagTarget::parse(text));
             members.collect::<Result<Vec<_>, _>>()
         };
         let (added, mut removed) = (parse(&change.add)?, parse(&change.remove)?);
@@ -176,7 +179,7 @@ impl Dynamic {
             news.levels = for_workers.to_wire(|_, _, _| false);
             // The same under every leader, so that an election sends nothing.
             let bytes = news.encode_to_vec();
-            news.fingerprint = (bytes.len() as u64) << 32 | u64::from(crc32c::crc32c(&bytes));
+            news.fingerprint = (bytes.len() as u64) << 32 | u64::from(crc32c(&bytes));
         }
         (self.levels, self.for_workers) = (levels.into(), news.into());
         self.tags = self.file.content.tags.clone();

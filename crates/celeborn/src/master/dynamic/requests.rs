@@ -6,7 +6,7 @@ use croupier_raft::CallError;
 
 use crate::dynamic::Level;
 use crate::master::Master;
-use crate::master::tenure::Tenure;
+use crate::master::leader_state::LeaderState;
 use crate::protocol::{Bare, Typed, pb};
 use crate::rpc::Answer;
 
@@ -60,7 +60,7 @@ impl Master {
     }
 }
 
-impl Tenure {
+impl LeaderState {
     pub(in crate::master) fn answer_dynamic(&self, message: &Bare<'_>) -> Answer {
         match message.kind {
             pb::ChangeSettings::TYPE => {

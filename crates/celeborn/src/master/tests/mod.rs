@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use croupier_base::settings::Settings;
 
-use super::records::{Journal, Stored};
+use super::records::{Journal, StoredRecords};
 use crate::protocol::{StorageType, WorkerId, pb};
 
 const KEY: [u8; 32] = [7; 32];
@@ -34,8 +34,8 @@ impl State {
         }
     }
 
-    fn stored(&self) -> Stored {
-        let (mut records, mut stored) = (self.records.borrow_mut(), Stored::default());
+    fn stored(&self) -> StoredRecords {
+        let (mut records, mut stored) = (self.records.borrow_mut(), StoredRecords::default());
         for change in self.journal.take() {
             match change.value {
                 Some(value) => records.insert(change.key, value),

@@ -2,11 +2,11 @@ use tokio::time::Instant;
 
 use super::{MOMENT, State, TIMEOUT, worker};
 use crate::master::applications::Applications;
-use crate::master::names::Names;
+use crate::master::names::StoreNames;
 use crate::master::workers::Workers;
 
-fn recover(state: &State) -> Names {
-    Names::recover(&mut state.stored(), state.journal.clone(), TIMEOUT)
+fn recover(state: &State) -> StoreNames {
+    StoreNames::recover(&mut state.stored(), state.journal.clone(), TIMEOUT)
 }
 
 #[test]

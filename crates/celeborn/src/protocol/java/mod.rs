@@ -4,7 +4,7 @@ mod read;
 mod write;
 
 pub(super) use read::{Graph, Value};
-pub(super) use write::{Class, Writer};
+pub(super) use write::{Class, ObjectWriter};
 
 const MAGIC: [u8; 4] = [0xAC, 0xED, 0, 5];
 

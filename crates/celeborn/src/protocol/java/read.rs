@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::*;
 use crate::protocol::DecodeError;
-use crate::protocol::wire::Reader;
+use crate::protocol::wire::WireReader;
 
 const FIRST_HANDLE: i32 = 0x7E_0000;
 /// Of objects in objects, and of classes above classes.
@@ -25,7 +25,7 @@ pub(in crate::protocol) enum Value {
 pub(in crate::protocol) struct Graph<'a> {
     entries: Vec<Entry<'a>>,
     steps: usize,
-    input: Reader<'a>,
+    input: WireReader<'a>,
 }
 
 enum Entry<'a> {
@@ -59,7 +59,7 @@ const TOO_DEEP: DecodeError = DecodeError::TooMany {
 impl<'a> Graph<'a> {
     /// Reads the first object of a stream.
     pub(in crate::protocol) fn read(stream: &'a [u8]) -> Result<(Self, Value), DecodeError> {
-        let input = Reader(stream.strip_prefix(&MAGIC).ok_or(INVALID)?);
+        let input = WireReader(stream.strip_prefix(&MAGIC).ok_or(INVALID)?);
         let mut graph = Self {
             entries: Vec::new(),
             steps: 0,

@@ -11,7 +11,7 @@ pub(in crate::protocol) struct Class {
     pub(in crate::protocol) serial_version: u64,
     /// Names and JVM type signatures: primitives first, then by name.
     pub(in crate::protocol) fields: &'static [(&'static str, &'static str)],
-    /// Its data must end with [`Writer::end_of_blocks`].
+    /// Its data must end with [`ObjectWriter::end_of_blocks`].
     pub(in crate::protocol) has_write_method: bool,
     pub(in crate::protocol) parent: Option<&'static Class>,
 }
@@ -42,9 +42,9 @@ impl Class {
 const BYTE_ARRAY: Class = Class::new("[B", 0xACF3_17F8_0608_54E0, &[]);
 
 /// Appends a stream: each object's start, then its fields from the topmost class down.
-pub(in crate::protocol) struct Writer<'a>(&'a mut Vec<u8>);
+pub(in crate::protocol) struct ObjectWriter<'a>(&'a mut Vec<u8>);
 
-impl<'a> Writer<'a> {
+impl<'a> ObjectWriter<'a> {
     pub(in crate::protocol) fn new(out: &'a mut Vec<u8>) -> Self {
         out.put_slice(&MAGIC);
         Self(out)

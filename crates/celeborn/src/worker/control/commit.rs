@@ -14,7 +14,7 @@ use crate::security::Caller;
 use crate::worker::context::Signal;
 use crate::worker::error::RequestError;
 use crate::worker::fetch::Reader;
-use crate::worker::files::Slot;
+use crate::worker::files::FileState;
 use crate::worker::shuffles::Shuffle;
 use crate::worker::storage::{Commit, FileName, Layout, Writer};
 
@@ -28,9 +28,9 @@ pub async fn commit(
     caller: &Caller,
     request: pb::CommitFiles,
 ) -> Result<pb::CommitFilesResponse, RequestError> {
-    let parts = &reader.parts;
+    let storage = &reader.storage;
     let key = format!("{}-{}", request.application_id, request.shuffle_id);
-    let (context, began) = (&parts.context, Instant::now());
+    let (context, began) = (&storage.context, Instant::now());
     let deadline = began + context.config.commit_timeout;
     if let Some(remote) = &context.remote
         && (remote.is_superseded()
@@ -39,7 +39,7 @@ pub async fn commit(
         caller.authorize(&request.application_id)?;
         return Ok(all_failed(request, Status::CommitFileException));
     }
-    let shuffle = match parts.shuffles.find(caller, &key) {
+    let shuffle = match storage.shuffles.find(caller, &key) {
         Err(RequestError::UnknownShuffle) => {
             return Ok(all_failed(request, Status::ShuffleUnregistered));
         }
@@ -80,8 +80,8 @@ fn begin(reader: &Arc<Reader>, shuffle: &Arc<Shuffle>, request: &pb::CommitFiles
         // Network threads wait for this lock.
         RwLockWriteGuard::bump(&mut files);
         match files.get(name) {
-            Some(Slot::Closing(earlier)) => unsettled.push(earlier.clone()),
-            Some(Slot::Open(writer)) => {
+            Some(FileState::Closing(earlier)) => unsettled.push(earlier.clone()),
+            Some(FileState::Open(writer)) => {
                 let is_its = |(_, all): &(_, Vec<Arc<Writer>>)| all[0].shares_spool_with(writer);
                 let group = by_spool.iter().position(is_its).unwrap_or_else(|| {
                     by_spool.push(Default::default());
@@ -97,7 +97,7 @@ fn begin(reader: &Arc<Reader>, shuffle: &Arc<Shuffle>, request: &pb::CommitFiles
     for (done, writers) in by_spool {
         unsettled.push(done.clone());
         let (background, reader, shuffle) = (
-            &reader.parts.context.background,
+            &reader.storage.context.background,
             reader.clone(),
             shuffle.clone(),
         );

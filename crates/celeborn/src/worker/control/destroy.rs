@@ -3,7 +3,7 @@ use crate::protocol::{Status, pb};
 use crate::security::Caller;
 use crate::worker::error::RequestError;
 use crate::worker::fetch::Reader;
-use crate::worker::files::Slot;
+use crate::worker::files::FileState;
 
 /// Gives up open slots. A slot that is not here counts as destroyed, so that a repeated request
 /// succeeds. Committed reduce partitions stay, since they may have readers. Flink destroys each map
@@ -13,8 +13,8 @@ pub fn destroy(
     caller: &Caller,
     request: pb::DestroyWorkerSlots,
 ) -> Result<pb::DestroyWorkerSlotsResponse, RequestError> {
-    let parts = &reader.parts;
-    let shuffle = match parts.shuffles.find(caller, &request.shuffle_key) {
+    let storage = &reader.storage;
+    let shuffle = match storage.shuffles.find(caller, &request.shuffle_key) {
         Err(RequestError::UnknownShuffle) => {
             return Ok(all_failed(request, Status::ShuffleUnregistered));
         }
@@ -27,7 +27,7 @@ pub fn destroy(
     for one in named(&request.primary_locations, &request.replica_locations) {
         let Some(name) = one.name else { continue };
         let mut files = shuffle.files.write();
-        if let Some(writer) = files.get(name).and_then(Slot::writer) {
+        if let Some(writer) = files.get(name).and_then(FileState::writer) {
             writer.abandon();
             files.remove(name);
         }
@@ -43,7 +43,7 @@ pub fn destroy(
             false => response.failed_primaries.push(one.id.clone()),
         }
     }
-    if shuffle.owner.has_map_partitions && parts.shuffles.expire_if_empty(&shuffle) {
+    if shuffle.owner.has_map_partitions && storage.shuffles.expire_if_empty(&shuffle) {
         reader.forget(&shuffle);
     }
     Ok(response)

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use croupier_base::host::HashMap;
-use croupier_storage::remote::Patience;
+use croupier_storage::remote::RetryPolicy;
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, timeout};
 
@@ -13,11 +13,11 @@ use crate::protocol::{
 use crate::security::{Caller, are_rivals};
 use crate::worker::error::RequestError;
 use crate::worker::fetch::Reader;
-use crate::worker::files::Slot;
-use crate::worker::parts::Parts;
+use crate::worker::files::FileState;
 use crate::worker::runs::Claim;
-use crate::worker::shuffles::{Claimed, Shuffle, Unclaimed};
+use crate::worker::shuffles::{ClaimError, Claimed, Shuffle};
 use crate::worker::storage::{Directory, FileName, Kind, Output, Owner, Replica, Rules, Writer};
+use crate::worker::worker_storage::WorkerStorage;
 
 const SOFT_SPLIT: i32 = 0;
 const USUAL_PUSH_TIMEOUT: Duration = Duration::from_secs(120);
@@ -53,11 +53,11 @@ enum Refusal {
     Malformed(#[from] DecodeError),
 }
 
-impl From<Unclaimed> for Refusal {
-    fn from(cause: Unclaimed) -> Self {
+impl From<ClaimError> for Refusal {
+    fn from(cause: ClaimError) -> Self {
         match cause {
-            Unclaimed::InUse => Self::InUse,
-            Unclaimed::TableFull => Self::TableFull,
+            ClaimError::InUse => Self::InUse,
+            ClaimError::TableFull => Self::TableFull,
         }
     }
 }
@@ -65,7 +65,7 @@ impl From<Unclaimed> for Refusal {
 /// Opens all of the slots or none. Those that this run has already stay as they are. `run` is what
 /// the master has said of the shuffle. Earlier runs may push to any name in the `retired_epochs`.
 pub async fn reserve(
-    parts: &Parts,
+    storage: &WorkerStorage,
     reader: &Reader,
     caller: &Caller,
     request: pb::ReserveSlots,
@@ -74,8 +74,8 @@ pub async fn reserve(
 ) -> Result<pb::ReserveSlotsResponse, RequestError> {
     caller.authorize(&request.application_id)?;
     let began = Instant::now();
-    let outcome = open_slots(parts, reader, caller, &request, &run, retired_epochs).await;
-    parts.context.metrics.reserve_time.record(began.elapsed());
+    let outcome = open_slots(storage, reader, caller, &request, &run, retired_epochs).await;
+    storage.context.metrics.reserve_time.record(began.elapsed());
     let status = match &outcome {
         Ok(()) => Status::Success,
         Err(Refusal::Draining) => Status::WorkerShutdown,
@@ -93,7 +93,7 @@ pub async fn reserve(
 }
 
 async fn open_slots(
-    parts: &Parts,
+    storage: &WorkerStorage,
     reader: &Reader,
     caller: &Caller,
     request: &pb::ReserveSlots,
@@ -103,7 +103,7 @@ async fn open_slots(
     if are_rivals(&run.driver, caller.driver()) {
         return Err(Refusal::InUse);
     }
-    if parts.is_draining() {
+    if storage.is_draining() {
         return Err(Refusal::Draining);
     }
     if ![REDUCE_PARTITIONS, MAP_PARTITIONS].contains(&request.partition_type) {
@@ -114,15 +114,15 @@ async fn open_slots(
         .iter()
         .map(|one| one.place.available_storage_types);
     for mask in masks.chain([request.available_storage_types]) {
-        StorageType::check_served(mask, parts.context.remote.is_some())
+        StorageType::check_served(mask, storage.context.remote.is_some())
             .map_err(Refusal::StorageTypes)?;
     }
     // Checked first, so that a refusal leaves no shuffle behind.
     let names: Vec<_> = locations.iter().map(file_name).collect::<Result<_, _>>()?;
-    if parts.volumes.fit().is_empty() {
+    if storage.volumes.fit().is_empty() {
         return Err(Refusal::NoDirectory);
     }
-    if let Some(remote) = &parts.context.remote {
+    if let Some(remote) = &storage.context.remote {
         (timeout(STORE_PATIENCE, remote.ready()).await).map_err(|_| Refusal::Starting)?;
         if remote.is_superseded() {
             return Err(Refusal::Superseded);
@@ -132,7 +132,7 @@ async fn open_slots(
         shuffle,
         replaced,
         retired,
-    } = parts.shuffles.claim(Claim {
+    } = storage.shuffles.claim(Claim {
         owner,
         caller,
         is_confirmed: !run.driver.is_empty(),
@@ -146,14 +146,14 @@ async fn open_slots(
     if shuffle.owner.has_map_partitions != (request.partition_type == MAP_PARTITIONS) {
         return Err(Refusal::PartitionType(request.partition_type));
     }
-    let plan = place(parts, &shuffle, &locations).await?;
+    let plan = place(storage, &shuffle, &locations).await?;
     // An executor's secret shows its run. A worker that forwards its push shows none.
     let is_retired = |name: FileName| {
         (name.is_replica || !caller.is_authenticated())
             && (name.epoch < retired_epochs || retired.contains(name))
     };
     add_writers(
-        parts,
+        storage,
         &shuffle,
         request,
         plan.into_iter().zip(&locations).collect(),
@@ -163,15 +163,15 @@ async fn open_slots(
 
 /// Gives each slot a directory. One that its disk refuses to make is replaced by another.
 async fn place(
-    parts: &Parts,
+    storage: &WorkerStorage,
     shuffle: &Shuffle,
     locations: &[Location],
 ) -> Result<Vec<(FileName, Arc<Directory>)>, Refusal> {
-    let mut tries_left = parts.volumes.all.len();
+    let mut tries_left = storage.volumes.all.len();
     loop {
         let (mut plan, mut directories) = (Vec::new(), Vec::new());
         for location in locations {
-            let volume = parts.volumes.choose(&location.place.mount_point);
+            let volume = storage.volumes.choose(&location.place.mount_point);
             let directory = shuffle.directory(volume.ok_or(Refusal::NoDirectory)?);
             if !directories
                 .iter()
@@ -185,7 +185,7 @@ async fn place(
         match try_join_all(directories.iter().map(Directory::prepare)).await {
             Ok(_) => {
                 let folders = directories.iter().filter_map(|one| one.folder.as_ref());
-                let announce = folders.map(|one| one.announce(Patience::For(STORE_PATIENCE)));
+                let announce = folders.map(|one| one.announce(RetryPolicy::For(STORE_PATIENCE)));
                 return try_join_all(announce)
                     .await
                     .map(|_| plan)
@@ -198,14 +198,19 @@ async fn place(
 }
 
 fn add_writers(
-    parts: &Parts,
+    storage: &WorkerStorage,
     shuffle: &Shuffle,
     request: &pb::ReserveSlots,
     mut plan: Vec<((FileName, Arc<Directory>), &Location)>,
     is_retired: impl Fn(FileName) -> bool,
 ) -> Result<(), Refusal> {
     let mut files = shuffle.files.write();
-    let is_going = |name| matches!(files.get(name), Some(Slot::Closing(_) | Slot::Lost));
+    let is_going = |name| {
+        matches!(
+            files.get(name),
+            Some(FileState::Closing(_) | FileState::Lost)
+        )
+    };
     if shuffle.expired.is_raised() || plan.iter().any(|&((name, _), _)| is_going(name)) {
         return Err(Refusal::Removed);
     }
@@ -213,21 +218,25 @@ fn add_writers(
     if !files.has_room_for(plan.len()) {
         return Err(Refusal::TableFull);
     }
-    parts.context.metrics.slots_allocated.add(plan.len() as u64);
+    storage
+        .context
+        .metrics
+        .slots_allocated
+        .add(plan.len() as u64);
     let names = plan.iter().map(|&((name, _), _)| (name, is_retired(name)));
     files.history.note_reserved(names);
     let mut by_replica = HashMap::<_, Arc<Rules>>::default();
     for ((name, directory), location) in plan {
         let peer = (location.peer.as_ref()).filter(|_| location.mode == Mode::Primary);
         let rules = (by_replica.entry(peer.map(|peer| &peer.worker)))
-            .or_insert_with_key(|&replica| rules(parts, &shuffle.owner, request, replica).into());
-        let spool = Output::spool(&parts.context, &directory);
+            .or_insert_with_key(|&replica| rules(storage, &shuffle.owner, request, replica).into());
+        let spool = Output::spool(&storage.context, &directory);
         let writer = Writer::new(spool, name, rules.clone());
         // It answers every push with a hard split, and commits as an empty file.
         if is_retired(name) {
             writer.close();
         }
-        files.set(name, Slot::Open(writer));
+        files.set(name, FileState::Open(writer));
     }
     Ok(())
 }
@@ -264,7 +273,7 @@ fn file_name(location: &Location) -> Result<FileName, DecodeError> {
 }
 
 fn rules(
-    parts: &Parts,
+    storage: &WorkerStorage,
     owner: &Owner,
     request: &pb::ReserveSlots,
     replica: Option<&Arc<WorkerId>>,
@@ -285,7 +294,7 @@ fn rules(
     let replica = replica.filter(|_| kind == Kind::Reduce);
     Rules {
         kind,
-        producer: (parts
+        producer: (storage
             .context
             .fairness
             .producer(tenant, user, application, timeout))
@@ -296,7 +305,7 @@ fn rules(
         replica: replica.map(|worker| Replica {
             worker: worker.clone(),
             timeout,
-            backlog: parts.context.memory.for_replica(worker),
+            backlog: storage.context.memory.for_replica(worker),
         }),
     }
 }

@@ -6,10 +6,10 @@ use parking_lot::RwLockWriteGuard;
 
 use crate::worker::error::RequestError;
 use crate::worker::fetch::Reader;
-use crate::worker::files::Slot;
+use crate::worker::files::FileState;
 use crate::worker::metrics::Counted;
 use crate::worker::shuffles::Shuffle;
-use crate::worker::storage::{Commit, FileName, InMemory, Layout, Paid, Sealed, Writer, seal};
+use crate::worker::storage::{Commit, FileName, InMemory, Layout, Leased, Sealed, Writer, seal};
 
 /// The `writers` share a spool, and there is one at least.
 pub async fn settle(reader: &Reader, shuffle: &Shuffle, writers: Vec<Arc<Writer>>) {
@@ -27,13 +27,13 @@ pub async fn settle(reader: &Reader, shuffle: &Shuffle, writers: Vec<Arc<Writer>
             files.remove(writer.name);
         } else {
             writer.abandon();
-            files.set(writer.name, Slot::Lost);
+            files.set(writer.name, FileState::Lost);
         }
     }
 }
 
 async fn write_out(reader: &Reader, shuffle: &Shuffle, writers: &[Arc<Writer>]) -> Arc<Commit> {
-    let (config, spool) = (&reader.parts.context.config, &writers[0].spool);
+    let (config, spool) = (&reader.storage.context.config, &writers[0].spool);
     // With `fsync` they are read back instead.
     let keep = |place, page| {
         if !config.fsync {
@@ -76,13 +76,13 @@ async fn keep_in_memory(
     name: FileName,
 ) -> Result<(), RequestError> {
     let partition = reader.indexes.partition(commit, name).await?;
-    let (size, memory) = (partition.size(), &reader.parts.context.memory.files);
+    let (size, memory) = (partition.size(), &reader.storage.context.memory.files);
     let of_index = partition.index_bytes() + partition.bytes();
     let Some(lease) = memory.try_reserve(size as usize + of_index + 512) else {
         return Ok(());
     };
     reader.verified(&partition).await?;
-    let _counted = Counted::new(&reader.parts.context.metrics.files_in_memory);
+    let _counted = Counted::new(&reader.storage.context.metrics.files_in_memory);
     let read = commit.directory.run(move |io| {
         let (index, mut bytes) = (partition.load_index(io)?, Vec::new());
         (partition.original(index.extents.clone())).read(io, 0..size, false, &mut bytes)?;
@@ -95,8 +95,8 @@ async fn keep_in_memory(
         };
         std::io::Result::Ok(InMemory {
             layout,
-            index: Paid::new(index, None).into(),
-            content: Paid::new(bytes, Some(lease)),
+            index: Leased::new(index, None).into(),
+            content: Leased::new(bytes, Some(lease)),
             _counted,
         })
     });

@@ -18,8 +18,8 @@ pub use sharing::{Connection, Destinations, Wait};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use self::limits::{Limits, User};
-use self::queue::Ticket;
+use self::limits::{RateLimits, User};
+use self::queue::ReplyPermit;
 use self::sharing::{Share, Sharing};
 use super::memory::Memory;
 use crate::dynamic::Levels;
@@ -48,7 +48,7 @@ const MOST_USERS_IN_METRICS: usize = 100;
 pub struct Fairness {
     config: Config,
     sharing: Sharing,
-    limits: Limits,
+    limits: RateLimits,
     memory: Arc<Memory>,
     replica_memory: Account,
     held: Counter,
@@ -66,7 +66,7 @@ pub struct Producer {
 
 /// A push whose batches have been stored.
 #[derive(Clone, Copy)]
-pub struct Stored {
+pub struct StoredPush {
     pub bytes: u64,
     /// Those of its destinations that have a long backlog.
     pub backed_up: Destinations,
@@ -82,8 +82,8 @@ pub enum Pace {
 }
 
 pub struct Hold {
-    for_share: Option<Ticket>,
-    for_limit: Option<Ticket>,
+    for_share: Option<ReplyPermit>,
+    for_limit: Option<ReplyPermit>,
     deadline: Instant,
     _memory: Lease,
     _counted: Counted,
@@ -95,7 +95,7 @@ impl Fairness {
         let replica_bytes = MOST_HELD_FOR_REPLICAS * HELD_REPLY_BYTES;
         Self {
             sharing: Sharing::new(threads),
-            limits: Limits::new(config.clone()),
+            limits: RateLimits::new(config.clone()),
             config,
             replica_memory: (memory.held_replies.pool().share(0, replica_bytes)).account(),
             memory,
@@ -133,7 +133,7 @@ impl Fairness {
     }
 
     /// Counts a push whose reply is ready.
-    pub fn pace(&self, connection: &Connection, producer: &Producer, push: Stored) -> Pace {
+    pub fn pace(&self, connection: &Connection, producer: &Producer, push: StoredPush) -> Pace {
         let (bytes, backed_up) = (push.bytes, push.backed_up);
         let for_share = (self.sharing).note_push(connection, &producer.share, bytes, backed_up);
         let for_limit = producer.user.note_push(bytes);

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use tokio::sync::oneshot;
 
 /// Resolves when its reply may go. Dropping it gives up the reply's place, free of charge.
-pub type Ticket = oneshot::Receiver<()>;
+pub type ReplyPermit = oneshot::Receiver<()>;
 
 /// Releases replies in order of arrival. The memory of those who keep the tickets bounds it.
 #[derive(Default)]
@@ -25,7 +25,7 @@ impl ReplyQueue {
     }
 
     /// `None` if the reply may go at once.
-    pub fn enter(&mut self, cost: u64) -> Option<Ticket> {
+    pub fn enter(&mut self, cost: u64) -> Option<ReplyPermit> {
         self.held.pop_back_if(|(_, last)| last.is_closed());
         if self.held.is_empty() && self.credit >= cost {
             self.credit -= cost;
@@ -67,6 +67,6 @@ impl ReplyQueue {
 
 /// For tests, which have no task to wait in.
 #[cfg(test)]
-pub fn is_released(ticket: &mut Ticket) -> bool {
+pub fn is_released(ticket: &mut ReplyPermit) -> bool {
     ticket.try_recv() != Err(oneshot::error::TryRecvError::Empty)
 }

@@ -9,7 +9,7 @@ use croupier_disk::{Io, Tenant};
 use croupier_net::Part;
 use croupier_storage::{Assembly, Progress, Scattered};
 
-use super::shares::Outlet;
+use super::shares::ConnectionResources;
 use crate::worker::storage::Directory;
 
 /// Replies that share their turns at the disk, and go out in their order. If there are several, each
@@ -23,13 +23,13 @@ pub struct Replies {
 impl Replies {
     pub fn add(
         &mut self,
-        outlet: &Outlet,
+        resources: &ConnectionResources,
         tenant: Tenant,
         header: Vec<u8>,
         content: Scattered,
         lease: Lease,
     ) {
-        let assembly = Assembly::new(header, content, tenant, lease, outlet.cipher_batch);
+        let assembly = Assembly::new(header, content, tenant, lease, resources.cipher_batch);
         self.unfinished.push_back(Box::new(assembly));
     }
 
@@ -37,7 +37,7 @@ impl Replies {
     /// the disk they take.
     pub async fn assemble(
         mut self,
-        outlet: &Outlet,
+        resources: &ConnectionResources,
         directory: &Directory,
         tenant: Tenant,
     ) -> io::Result<(Vec<Part>, Duration)> {
@@ -55,7 +55,7 @@ impl Replies {
             (unpaid, self, slice) = directory.volume.disk().run(tenant, turn).await?;
             took += slice;
             if let Some(bytes) = unpaid? {
-                let lease = outlet.ranges.reserve(bytes).await;
+                let lease = resources.ranges.reserve(bytes).await;
                 self.unfinished[0].pay(lease);
             }
         }

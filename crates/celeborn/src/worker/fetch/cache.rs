@@ -24,7 +24,7 @@ pub struct Key {
 }
 
 #[derive(Default)]
-pub struct Cache {
+pub struct IndexCache {
     /// Each with its last use.
     items: BTreeMap<Key, (u64, Cached)>,
     by_last_use: BTreeMap<u64, Key>,
@@ -41,7 +41,7 @@ impl Key {
     }
 }
 
-impl Cache {
+impl IndexCache {
     pub fn get(&mut self, key: Key) -> Option<Cached> {
         let (last_use, item) = self.items.get(&key)?.clone();
         if last_use < self.uses {

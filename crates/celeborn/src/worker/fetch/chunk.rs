@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::Reader;
 use super::assembling::Replies;
-use super::shares::Outlet;
+use super::shares::ConnectionResources;
 use super::streams::{Chunk, Stream};
 use crate::protocol::{Header, Slice};
 use crate::rpc::session::Reply;
@@ -36,24 +36,24 @@ struct Fetch {
     partition: Arc<Partition>,
     skipped: u64,
     len: u64,
-    outlet: Outlet,
+    resources: ConnectionResources,
 }
 
 impl Reader {
     pub(super) async fn fetch(
         self: Arc<Self>,
-        stream: Result<(Arc<Stream>, Outlet), RequestError>,
+        stream: Result<(Arc<Stream>, ConnectionResources), RequestError>,
         slice: Slice,
     ) -> Reply {
         let (application, read) = match &stream {
-            Ok((stream, outlet)) => (
+            Ok((stream, resources)) => (
                 &*stream.partition.directory().application,
-                self.read(stream, slice, outlet.clone()).await,
+                self.read(stream, slice, resources.clone()).await,
             ),
             Err(error) => ("", Err(error.clone())),
         };
         read.map(Reply::Chunk).unwrap_or_else(|error| {
-            let (context, text) = (&self.parts.context, error.to_string());
+            let (context, text) = (&self.storage.context, error.to_string());
             match &stream {
                 Ok((stream, _)) if stream.partition.content().is_some() => {
                     context.metrics.memory_fetch_failures.add(1);
@@ -73,24 +73,28 @@ impl Reader {
         &self,
         stream: &Stream,
         slice: Slice,
-        outlet: Outlet,
+        resources: ConnectionResources,
     ) -> Result<Vec<Part>, RequestError> {
-        let (context, partition, began) = (&self.parts.context, &stream.partition, Instant::now());
-        let (chunk, fetch) = Fetch::of(stream, slice, outlet).ok_or(RequestError::UnknownChunk)?;
+        let (context, partition, began) =
+            (&self.storage.context, &stream.partition, Instant::now());
+        let (chunk, fetch) =
+            Fetch::of(stream, slice, resources).ok_or(RequestError::UnknownChunk)?;
         let chunk_len = chunk.bytes.end - chunk.bytes.start;
         let start = chunk.bytes.start + fetch.skipped;
         let (bytes, len) = (start..start + fetch.len, fetch.len);
         let is_in_memory = partition.content().is_some()
             && chunk_len <= context.memory.replies.largest_lease() as u64 / 4;
         let parts = match chunk.entries {
-            _ if fetch.len == 0 => fetch.copy([], fetch.outlet.reserve_frame(HEADER_BYTES).await),
+            _ if fetch.len == 0 => {
+                fetch.copy([], fetch.resources.reserve_frame(HEADER_BYTES).await)
+            }
             None if is_in_memory => {
-                let lease = fetch.outlet.reserve_frame(fetch.frame_bytes()).await;
+                let lease = fetch.resources.reserve_frame(fetch.frame_bytes()).await;
                 fetch.copy([bytes], lease)
             }
             None => self.send_range(fetch, bytes).await?,
             Some(_) if partition.has_copy(Order::Maps) && !is_in_memory => {
-                let lease = fetch.outlet.ranges.empty_lease();
+                let lease = fetch.resources.ranges.empty_lease();
                 (fetch
                     .assemble(partition.sorted(bytes), lease, Pace::Ready)
                     .await?)
@@ -123,7 +127,7 @@ impl Reader {
     /// For a range of the original. It waits for its disk without memory, unless its list of
     /// extents is long.
     async fn send_range(&self, fetch: Fetch, bytes: Range<u64>) -> Result<Vec<Part>, RequestError> {
-        let (partition, account) = (&fetch.partition, &fetch.outlet.ranges);
+        let (partition, account) = (&fetch.partition, &fetch.resources.ranges);
         let mut extents = self.indexes.extents(partition).await?;
         let (count, mut lease) = (extents.within(bytes.clone()).len(), account.empty_lease());
         if count > UNCOUNTED_EXTENTS && !lease.try_grow_to(Assembly::least_bytes(count)) {
@@ -155,10 +159,13 @@ impl Reader {
         let partition = &fetch.partition;
         // Memory first: a reader that is slow to take its replies must not keep an index in use.
         let (_turn, lease) = if is_in_memory {
-            (None, fetch.outlet.reserve_frame(fetch.frame_bytes()).await)
+            (
+                None,
+                fetch.resources.reserve_frame(fetch.frame_bytes()).await,
+            )
         } else {
             let bytes = fetch.frame_bytes() + Assembly::least_bytes(entries.len());
-            let (turn, lease) = fetch.outlet.begin_gathering(bytes).await;
+            let (turn, lease) = fetch.resources.begin_gathering(bytes).await;
             (Some(turn), lease)
         };
         let index = self.patiently(self.indexes.batches(partition)).await?;
@@ -173,7 +180,7 @@ impl Reader {
         let (parts, took) = fetch.assemble(content, lease, Pace::Gathering).await?;
         if let Some(index) = self.indexes.cached_batches(partition) {
             index.note_gathering(took);
-            if self.parts.context.config.range_read == RangeRead::Auto {
+            if self.storage.context.config.range_read == RangeRead::Auto {
                 self.copier.sort_if_it_pays(partition, &index);
             }
         }
@@ -182,7 +189,7 @@ impl Reader {
 }
 
 impl Fetch {
-    fn of(stream: &Stream, slice: Slice, outlet: Outlet) -> Option<(Chunk, Self)> {
+    fn of(stream: &Stream, slice: Slice, resources: ConnectionResources) -> Option<(Chunk, Self)> {
         let chunk = stream.chunk(slice.chunk_index.try_into().ok()?)?;
         let skipped = u64::try_from(slice.offset).ok()?;
         let rest = (chunk.bytes.end - chunk.bytes.start).checked_sub(skipped)?;
@@ -195,7 +202,7 @@ impl Fetch {
                 partition,
                 skipped,
                 len,
-                outlet,
+                resources,
             },
         ))
     }
@@ -237,12 +244,12 @@ impl Fetch {
         };
         let mut reply = Replies::default();
         reply.add(
-            &self.outlet,
+            &self.resources,
             directory.tenant,
             self.header(),
             content,
             lease,
         );
-        reply.assemble(&self.outlet, directory, tenant).await
+        reply.assemble(&self.resources, directory, tenant).await
     }
 }

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::cache::{Key, Kind};
 use super::indexes::Indexes;
-use super::joint::{Joint, Waiter};
+use super::shared_tasks::{SharedTasks, Waiter};
 use crate::worker::context::Context;
 use crate::worker::error::RequestError;
 use crate::worker::metrics::Counted;
@@ -18,7 +18,7 @@ pub struct Copier {
     context: Arc<Context>,
     indexes: Arc<Indexes>,
     /// By [`Order`].
-    copies: [Joint<()>; 2],
+    copies: [SharedTasks<()>; 2],
 }
 
 impl Copier {
@@ -26,7 +26,7 @@ impl Copier {
         Self {
             context,
             indexes,
-            copies: [Joint::for_readers(), Joint::for_readers()],
+            copies: [SharedTasks::for_readers(), SharedTasks::for_readers()],
         }
     }
 
@@ -49,7 +49,7 @@ impl Copier {
     pub fn sort_if_it_pays(&self, partition: &Arc<Partition>, index: &Index) {
         let directory = partition.directory();
         // A copy could not move to a store.
-        let has_space = directory.volume.overflow.is_none()
+        let has_space = directory.volume.remote_tier.is_none()
             && directory.volume.usable_bytes() >= partition.size();
         if has_space && index.has_earned_sort() {
             self.start(partition, Order::Maps);
@@ -82,7 +82,7 @@ async fn copy(
     }
     let (metrics, memory) = (&context.metrics, &context.memory.sorts);
     let (directory, pending) = (partition.directory(), Counted::new(&metrics.pending_sorts));
-    let _turn = directory.volume.turns.sorts.acquire().await;
+    let _permit = directory.volume.permits.sorts.acquire().await;
     let window = WINDOW_BYTES.min(memory.pool().limit() / 8);
     let lease = memory.reserve(window).await;
     drop(pending);

@@ -20,7 +20,7 @@ use tokio::time::Instant;
 use super::Reader;
 use super::assembling::Replies;
 use super::open::CUT_IN_PLACE_UP_TO;
-use super::shares::Outlet;
+use super::shares::ConnectionResources;
 use crate::protocol::{Header, Typed, pb};
 use crate::rpc::session::Reply;
 use crate::worker::error::RequestError;
@@ -50,7 +50,7 @@ pub struct CreditStream {
     name: FileName,
     subpartitions: RangeInclusive<u32>,
     /// From its reader's first grant.
-    outlet: OnceLock<Outlet>,
+    resources: OnceLock<ConnectionResources>,
     state: Mutex<State>,
     _counted: Counted,
 }
@@ -155,13 +155,13 @@ impl CreditStream {
     }
 
     /// Gives it the way that its batches take, unless it has one.
-    pub fn connect(&self, outlet: impl FnOnce() -> Outlet) {
-        self.outlet.get_or_init(outlet);
+    pub fn connect(&self, resources: impl FnOnce() -> ConnectionResources) {
+        self.resources.get_or_init(resources);
     }
 
     /// `None` leaves it idle until its next grant.
     fn next_work(&self) -> Option<Work> {
-        let may_send = self.outlet.get().is_some();
+        let may_send = self.resources.get().is_some();
         let state = &mut *self.state.lock();
         let has_more = match state.ahead {
             Ahead::More => true,
@@ -315,9 +315,9 @@ impl Reader {
             commit: Arc::downgrade(&partition.commit),
             name: partition.name,
             subpartitions,
-            outlet: OnceLock::new(),
+            resources: OnceLock::new(),
             state: state.into(),
-            _counted: Counted::new(&self.parts.context.metrics.credit_streams),
+            _counted: Counted::new(&self.storage.context.metrics.credit_streams),
         });
         streams.table.lock().insert(stream.id, stream.clone());
         Ok(stream)
@@ -331,10 +331,10 @@ impl Reader {
     ) -> BoxFuture<'static, Reply> {
         let advance = async move {
             let stream_id = stream.id;
-            let frames = match (stream.next_work(), stream.outlet.get()) {
+            let frames = match (stream.next_work(), stream.resources.get()) {
                 (Some(Work::Announce), _) => Box::pin(self.announce(&stream)).await,
-                (Some(Work::Send(batch)), Some(outlet)) => {
-                    Box::pin(self.send(&stream, batch, outlet))
+                (Some(Work::Send(batch)), Some(resources)) => {
+                    Box::pin(self.send(&stream, batch, resources))
                         .await
                         .map(Reply::Chunk)
                 }
@@ -365,7 +365,7 @@ impl Reader {
         error: &RequestError,
     ) -> Reply {
         streams.end(stream.id);
-        let (context, error) = (&self.parts.context, &error.for_reader());
+        let (context, error) = (&self.storage.context, &error.for_reader());
         context.metrics.fetch_failures.add(1);
         if let Some(commit) = stream.commit.upgrade() {
             (context.activity).note_failure("fetch failed", &commit.directory.application, error);
@@ -419,11 +419,11 @@ impl Reader {
         &self,
         stream: &CreditStream,
         first: Batch,
-        outlet: &Outlet,
+        resources: &ConnectionResources,
     ) -> Result<Vec<Part>, RequestError> {
-        let (metrics, began) = (&self.parts.context.metrics, Instant::now());
+        let (metrics, began) = (&self.storage.context.metrics, Instant::now());
         let commit = stream.commit.upgrade().ok_or(RequestError::Expired)?;
-        let (stream_id, directory, memory) = (stream.id, &commit.directory, &outlet.ranges);
+        let (stream_id, directory, memory) = (stream.id, &commit.directory, &resources.ranges);
         let has_segments = !stream.state.lock().required.is_empty();
         let paid = first.try_pay(memory);
         let more = if paid.is_some() { SENT_AT_ONCE - 1 } else { 0 };
@@ -450,7 +450,7 @@ impl Reader {
             lens.push(extents.size());
             let segments = directory.clone();
             replies.add(
-                outlet,
+                resources,
                 directory.tenant,
                 head,
                 Scattered { segments, extents },
@@ -458,7 +458,7 @@ impl Reader {
             );
         }
         let (parts, _) = replies
-            .assemble(outlet, directory, directory.tenant)
+            .assemble(resources, directory, directory.tenant)
             .await?;
         for len in lens {
             metrics.chunk_sizes.record(len);

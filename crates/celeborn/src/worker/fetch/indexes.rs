@@ -10,12 +10,12 @@ use croupier_disk::Io;
 use croupier_storage::ExtentMap;
 use parking_lot::Mutex;
 
-use super::cache::{Cache, Cached, Key, Kind};
-use super::joint::Joint;
+use super::cache::{Cached, IndexCache, Key, Kind};
+use super::shared_tasks::SharedTasks;
 use crate::worker::context::Context;
 use crate::worker::error::RequestError;
 use crate::worker::storage::{
-    Commit, Directory, FileName, Index, Layout, Page, PagePlace, Paid, Partition,
+    Commit, Directory, FileName, Index, Layout, Leased, Page, PagePlace, Partition,
 };
 
 /// How often a load that lacks memory looks for indexes that were cached meanwhile.
@@ -26,13 +26,13 @@ const ITEM_BYTES: usize = 256;
 const FEW_EXTENTS: u32 = 32;
 
 /// To be held briefly: what is in use cannot make room for more.
-type Loaded<T> = Result<Arc<Paid<T>>, RequestError>;
+type Loaded<T> = Result<Arc<Leased<T>>, RequestError>;
 
 pub struct Indexes {
     context: Arc<Context>,
-    cache: Mutex<Cache>,
-    loads: Joint<Cached>,
-    batch_loads: Joint<Cached>,
+    cache: Mutex<IndexCache>,
+    loads: SharedTasks<Cached>,
+    batch_loads: SharedTasks<Cached>,
 }
 
 impl Indexes {
@@ -40,8 +40,8 @@ impl Indexes {
         Arc::new(Self {
             context,
             cache: Mutex::default(),
-            loads: Joint::for_commits(),
-            batch_loads: Joint::for_readers(),
+            loads: SharedTasks::for_commits(),
+            batch_loads: SharedTasks::for_readers(),
         })
     }
 
@@ -50,7 +50,7 @@ impl Indexes {
         let bytes = ITEM_BYTES + place.bytes();
         self.make_room(bytes);
         if let Some(lease) = self.context.memory.indexes.try_reserve(bytes) {
-            let page = Arc::new(Paid::new(page, Some(lease)));
+            let page = Arc::new(Leased::new(page, Some(lease)));
             self.cache.lock().insert(page_key(directory, place), page);
         }
     }
@@ -94,7 +94,7 @@ impl Indexes {
         if partition.extents <= FEW_EXTENTS {
             let page = self.page(&partition.commit, partition.name).await?;
             if let Some(extents) = partition.extents_in(page.find(partition.name)?)? {
-                return Ok(Paid::new(extents, None).into());
+                return Ok(Leased::new(extents, None).into());
             }
         }
         if let Some(extents) = self.cached(key) {
@@ -122,14 +122,14 @@ impl Indexes {
         Box::pin(self.load(key, partition.directory(), bytes, read)).await
     }
 
-    pub fn cached_batches(&self, partition: &Partition) -> Option<Arc<Paid<Index>>> {
+    pub fn cached_batches(&self, partition: &Partition) -> Option<Arc<Leased<Index>>> {
         match &partition.in_memory {
             Some(file) => Some(file.index.clone()),
             None => self.cached(Key::of_file(partition, Kind::Batches)),
         }
     }
 
-    fn cached<T: Any + Send + Sync>(&self, key: Key) -> Option<Arc<Paid<T>>> {
+    fn cached<T: Any + Send + Sync>(&self, key: Key) -> Option<Arc<Leased<T>>> {
         self.cache.lock().get(key)?.downcast().ok()
     }
 
@@ -146,19 +146,19 @@ impl Indexes {
             if let Some(cached) = indexes.cache.lock().get(key) {
                 return Ok(cached);
             }
-            let (turns, tenant) = match key.kind {
-                Kind::Batches => (&held.volume.turns.indexes, held.range_tenant),
-                _ => (&held.volume.turns.pages, held.tenant),
+            let (permits, tenant) = match key.kind {
+                Kind::Batches => (&held.volume.permits.indexes, held.range_tenant),
+                _ => (&held.volume.permits.pages, held.tenant),
             };
             let (mut hold, mut missed) = (None, Vec::new());
             let loaded: Cached = loop {
-                // The turn first, so that the queue of a slow disk holds no memory. Neither is kept
+                // The permit first, so that the queue of a slow disk holds no memory. Neither is kept
                 // during a wait for the store.
-                let turn = turns.clone().acquire_owned().await;
+                let permit = permits.clone().acquire_owned().await;
                 let (lease, read) = (indexes.reserve(ITEM_BYTES + bytes).await?, read.clone());
                 let job = held.volume.disk().run(tenant, move |io| {
-                    let _until_read = (turn, hold);
-                    read(io).map(|value| Paid::new(value, Some(lease)))
+                    let _until_read = (permit, hold);
+                    read(io).map(|value| Leased::new(value, Some(lease)))
                 });
                 match job.await? {
                     Ok(value) => break Arc::new(value),

@@ -7,11 +7,11 @@ mod chunk;
 mod copier;
 mod credit;
 mod indexes;
-mod joint;
 mod open;
 mod order;
 mod reader;
 mod serve;
+mod shared_tasks;
 mod shares;
 mod streams;
 

@@ -22,14 +22,14 @@ use crate::worker::storage::{Cut, FileName, Order, Partition};
 pub(super) const CUT_IN_PLACE_UP_TO: usize = 4096;
 
 /// One file to open.
-struct Wanted<'a> {
+struct FileToOpen<'a> {
     file_name: &'a str,
     /// `None` for the whole file.
     maps: Option<Range<i32>>,
     is_local: bool,
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> FileToOpen<'a> {
     fn new(file_name: &'a str, start: i32, end: i32, is_local: bool) -> Self {
         // Readers that split a file by chunk numbers send -1, or a start past the end.
         let is_whole = end == i32::MAX || end == -1 || start > end;
@@ -64,7 +64,11 @@ impl Reader {
             }
             Err(error) => Err(error),
         };
-        self.parts.context.metrics.open_time.record(began.elapsed());
+        self.storage
+            .context
+            .metrics
+            .open_time
+            .record(began.elapsed());
         Some(self.count_open(key, opened))
     }
 
@@ -74,7 +78,7 @@ impl Reader {
         request: &pb::OpenStream,
     ) -> Result<pb::StreamHandler, RequestError> {
         let (began, is_local) = (Instant::now(), request.read_local_shuffle);
-        let wanted = Wanted::new(
+        let wanted = FileToOpen::new(
             &request.file_name,
             request.start_index,
             request.end_index,
@@ -83,7 +87,11 @@ impl Reader {
         let opened = self
             .open_counted(caller, &request.shuffle_key, wanted)
             .await;
-        self.parts.context.metrics.open_time.record(began.elapsed());
+        self.storage
+            .context
+            .metrics
+            .open_time
+            .record(began.elapsed());
         opened
     }
 
@@ -93,7 +101,7 @@ impl Reader {
         caller: &Caller,
         list: &pb::OpenStreamList,
     ) -> Result<pb::OpenStreamListResponse, RequestError> {
-        let (metrics, count) = (&self.parts.context.metrics, list.file_name.len());
+        let (metrics, count) = (&self.storage.context.metrics, list.file_name.len());
         if [
             list.start_index.len(),
             list.end_index.len(),
@@ -106,7 +114,8 @@ impl Reader {
         let began = Instant::now();
         let open = |at: usize| {
             let (start, end) = (list.start_index[at], list.end_index[at]);
-            let wanted = Wanted::new(&list.file_name[at], start, end, list.read_local_shuffle[at]);
+            let wanted =
+                FileToOpen::new(&list.file_name[at], start, end, list.read_local_shuffle[at]);
             self.open_counted(caller, &list.shuffle_key, wanted)
         };
         let opening: FuturesOrdered<_> = (0..count).map(open).collect();
@@ -119,7 +128,7 @@ impl Reader {
         &self,
         caller: &Caller,
         shuffle_key: &str,
-        wanted: Wanted<'_>,
+        wanted: FileToOpen<'_>,
     ) -> Result<pb::StreamHandler, RequestError> {
         self.count_open(
             shuffle_key,
@@ -134,7 +143,7 @@ impl Reader {
     ) -> Result<T, RequestError> {
         let Context {
             metrics, activity, ..
-        } = &*self.parts.context;
+        } = &*self.storage.context;
         match &opened {
             Ok(_) => metrics.opens.add(1),
             Err(error) => {
@@ -148,23 +157,23 @@ impl Reader {
     }
 
     async fn find_shuffle(&self, caller: &Caller, key: &str) -> Result<Arc<Shuffle>, RequestError> {
-        if self.parts.context.closed.is_raised() {
+        if self.storage.context.closed.is_raised() {
             return Err(RequestError::Closed);
         }
         if let Some(remote) = self
-            .parts
+            .storage
             .context
             .remote
             .as_ref()
             .filter(|one| one.is_awaited())
         {
             let ready =
-                tokio::time::timeout(self.parts.context.config.sort_timeout, remote.ready());
+                tokio::time::timeout(self.storage.context.config.sort_timeout, remote.ready());
             Box::pin(ready)
                 .await
                 .map_err(|_| RequestError::StoreUnread)?;
         }
-        self.parts.shuffles.find(caller, key)
+        self.storage.shuffles.find(caller, key)
     }
 
     /// A file that may be read.
@@ -192,7 +201,7 @@ impl Reader {
         &self,
         caller: &Caller,
         shuffle_key: &str,
-        wanted: Wanted<'_>,
+        wanted: FileToOpen<'_>,
     ) -> Result<pb::StreamHandler, RequestError> {
         let shuffle = self.find_shuffle(caller, shuffle_key).await?;
         if shuffle.owner.has_map_partitions {
@@ -242,7 +251,7 @@ impl Reader {
         maps: Range<i32>,
         is_local: bool,
     ) -> Result<Box<[Cut]>, RequestError> {
-        let must_sort = self.parts.context.config.range_read == RangeRead::Sort
+        let must_sort = self.storage.context.config.range_read == RangeRead::Sort
             && partition.directory().folder.is_none();
         if partition.content().is_some() && !is_local {
             tracing::debug!("serving maps {maps:?} of {} from memory", partition.name);

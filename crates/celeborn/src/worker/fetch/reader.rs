@@ -6,34 +6,34 @@ use croupier_disk::Tenant;
 use super::cache::{Key, Kind};
 use super::copier::Copier;
 use super::indexes::Indexes;
-use super::joint::Joint;
-use super::shares::Shares;
+use super::shared_tasks::SharedTasks;
+use super::shares::ReaderShares;
 use super::streams::Streams;
 use crate::worker::error::RequestError;
-use crate::worker::parts::Parts;
 use crate::worker::shuffles::Shuffle;
 use crate::worker::storage::{Partition, Verification};
+use crate::worker::worker_storage::WorkerStorage;
 
 /// All that the readers of a worker share.
 pub struct Reader {
-    pub parts: Arc<Parts>,
+    pub storage: Arc<WorkerStorage>,
     pub(super) streams: Streams,
     pub indexes: Arc<Indexes>,
     pub(super) copier: Copier,
-    pub(super) applications: ShareTable<Tenant, Shares>,
-    verifications: Joint<()>,
+    pub(super) applications: ShareTable<Tenant, ReaderShares>,
+    verifications: SharedTasks<()>,
 }
 
 impl Reader {
-    pub fn new(parts: Arc<Parts>) -> Arc<Self> {
-        let indexes = Indexes::new(parts.context.clone());
+    pub fn new(storage: Arc<WorkerStorage>) -> Arc<Self> {
+        let indexes = Indexes::new(storage.context.clone());
         Arc::new(Self {
-            streams: Streams::new(parts.context.clone()),
-            copier: Copier::new(parts.context.clone(), indexes.clone()),
+            streams: Streams::new(storage.context.clone()),
+            copier: Copier::new(storage.context.clone(), indexes.clone()),
             applications: ShareTable::default(),
-            verifications: Joint::for_commits(),
+            verifications: SharedTasks::for_commits(),
             indexes,
-            parts,
+            storage,
         })
     }
 
@@ -55,7 +55,10 @@ impl Reader {
                     .await?;
                 Ok(())
             };
-            let (context, key) = (&self.parts.context, Key::of_file(partition, Kind::Extents));
+            let (context, key) = (
+                &self.storage.context,
+                Key::of_file(partition, Kind::Extents),
+            );
             let waiter = (self.verifications).join(context, partition.directory(), key, work);
             waiter.outcome().await?;
         }
@@ -67,7 +70,7 @@ impl Reader {
         &self,
         wait: impl Future<Output = Result<T, RequestError>>,
     ) -> Result<T, RequestError> {
-        let patience = self.parts.context.config.sort_timeout;
+        let patience = self.storage.context.config.sort_timeout;
         let outcome = tokio::time::timeout(patience, wait).await;
         outcome.map_err(|_| RequestError::TimedOut(patience))?
     }

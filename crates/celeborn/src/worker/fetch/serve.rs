@@ -10,9 +10,9 @@ use futures_util::FutureExt;
 use super::Reader;
 use super::credit::{CreditStreams, Grant};
 use super::order::ChunkOrder;
-use super::shares::{Accounts, Shares};
+use super::shares::{Accounts, ReaderShares};
 use crate::protocol::{Bare, DecodeError, Header, Legacy, Slice, Typed, pb};
-use crate::rpc::session::{Limits, Reply, Session, malformed, misplaced};
+use crate::rpc::session::{Reply, Session, SessionLimits, malformed, misplaced};
 use crate::security::Caller;
 use crate::worker::error::RequestError;
 use crate::worker::shuffles::application_of;
@@ -38,10 +38,10 @@ enum Open {
 
 impl Reader {
     pub async fn serve(self: Arc<Self>, mut link: Link, caller: Caller) -> Result<(), Closed> {
-        let context = &self.parts.context;
+        let context = &self.storage.context;
         let (mut accounts, mut streams) = (None, None::<CreditStreams>);
         let largest_frame = LARGEST_FRAME.min(context.memory.fetch_input.guaranteed() / 4);
-        let mut session = Session::new(&mut link, Limits::prepaid(largest_frame));
+        let mut session = Session::new(&mut link, SessionLimits::prepaid(largest_frame));
         session.time_chunks(&context.metrics.transfer_time);
         let mut order = ChunkOrder::default();
         while let Some(len) = session.next_frame().await? {
@@ -57,8 +57,8 @@ impl Reader {
                         let accounts = accounts.get_or_insert_with(|| self.accounts(link, tenant));
                         let (directory, content) =
                             (stream.partition.directory(), stream.partition.content());
-                        let outlet = accounts.outlet(link, directory, content.is_some());
-                        (stream, outlet)
+                        let resources = accounts.resources(link, directory, content.is_some());
+                        (stream, resources)
                     });
                     let fetch = self.clone().fetch(stream, slice);
                     let Some(Accounts { fetches, .. }) = &accounts else {
@@ -112,7 +112,7 @@ impl Reader {
     }
 
     fn accounts(&self, link: &Link, application: Tenant) -> Accounts {
-        let make = || Shares::new(&self.parts.context.memory);
+        let make = || ReaderShares::new(&self.storage.context.memory);
         Accounts::new(self.applications.get(&application, make), link)
     }
 
@@ -130,7 +130,7 @@ impl Reader {
         match commit.and_then(|commit| Ok((stream.grant(grant)?, commit))) {
             Ok((is_idle, commit)) => {
                 link.work_for(commit.directory.tenant);
-                stream.connect(|| accounts.outlet(link, &commit.directory, false));
+                stream.connect(|| accounts.resources(link, &commit.directory, false));
                 is_idle.then(|| Reply::Later(self.clone().advance(streams.clone(), stream)))
             }
             Err(error) => Some(self.fail(streams, &stream, &error)),

@@ -17,7 +17,7 @@ const GATHERING_BYTES: usize = 6 << 20;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// One application's. They last for as long as it has a connection.
-pub struct Shares {
+pub struct ReaderShares {
     opens: Arc<Pool>,
     fetches: Arc<Pool>,
     credit_streams: Arc<Pool>,
@@ -48,13 +48,13 @@ pub struct Accounts {
     pub opens: Account,
     pub fetches: Account,
     pub credit_streams: Account,
-    shares: Arc<Shares>,
-    outlets: Vec<Outlet>,
+    shares: Arc<ReaderShares>,
+    outlets: Vec<ConnectionResources>,
 }
 
 /// What a chunk's reply depends on in its connection.
 #[derive(Clone)]
-pub struct Outlet {
+pub struct ConnectionResources {
     /// For chunks that can go out with little memory.
     pub ranges: Account,
     /// For chunks that need memory for all their bytes.
@@ -65,7 +65,7 @@ pub struct Outlet {
     disk: Arc<DiskShares>,
 }
 
-impl Shares {
+impl ReaderShares {
     pub fn new(memory: &Memory) -> Arc<Self> {
         Arc::new(Self {
             opens: memory.requests.share_for_crowd(usize::MAX),
@@ -90,7 +90,7 @@ impl Shares {
 }
 
 impl Accounts {
-    pub fn new(shares: Arc<Shares>, link: &Link) -> Self {
+    pub fn new(shares: Arc<ReaderShares>, link: &Link) -> Self {
         Self {
             opens: link.account(&shares.opens),
             fetches: link.account(&shares.fetches),
@@ -100,7 +100,12 @@ impl Accounts {
         }
     }
 
-    pub fn outlet(&mut self, link: &Link, directory: &Directory, is_in_memory: bool) -> Outlet {
+    pub fn resources(
+        &mut self,
+        link: &Link,
+        directory: &Directory,
+        is_in_memory: bool,
+    ) -> ConnectionResources {
         let source = match directory.volume.disk().number() {
             _ if is_in_memory => Source::Memory,
             disk if directory.needs_store() => Source::Store(disk),
@@ -110,7 +115,7 @@ impl Accounts {
             return known.clone();
         }
         let disk = self.shares.of_disk(source);
-        let outlet = Outlet {
+        let resources = ConnectionResources {
             ranges: link.account(&disk.ranges),
             // A share of its own, so that a peer that does not read leaves room for others.
             frames: link.account(&disk.frames.share(0, READ_AHEAD_BYTES / 3)),
@@ -118,12 +123,12 @@ impl Accounts {
             cipher_batch: link.cipher_batch_bytes(),
             disk,
         };
-        self.outlets.push(outlet.clone());
-        outlet
+        self.outlets.push(resources.clone());
+        resources
     }
 }
 
-impl Outlet {
+impl ConnectionResources {
     /// Memory for a whole frame.
     pub async fn reserve_frame(&self, bytes: usize) -> Lease {
         let spare = async {

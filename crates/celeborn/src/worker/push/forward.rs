@@ -9,7 +9,7 @@ const SHARED_FROM: usize = 4 << 10;
 
 /// The `body` stays in the pages that it goes to the disk from. `lease` pays for all.
 pub fn shared_frame(header: Vec<u8>, body: Vec<Bytes>, mut lease: Lease) -> Vec<Part> {
-    let (mut parts, mut copied) = (Vec::new(), header);
+    let (mut storage, mut copied) = (Vec::new(), header);
     for block in body {
         if block.len() < SHARED_FROM {
             copied.extend_from_slice(&block);
@@ -17,13 +17,13 @@ pub fn shared_frame(header: Vec<u8>, body: Vec<Bytes>, mut lease: Lease) -> Vec<
         }
         if !copied.is_empty() {
             let paid = lease.split(copied.len());
-            parts.push(Part::Bytes(Buffer::new(std::mem::take(&mut copied), paid)));
+            storage.push(Part::Bytes(Buffer::new(std::mem::take(&mut copied), paid)));
         }
         let paid = lease.split(block.len());
-        parts.push(Part::Bytes(Buffer::shared(block, paid)));
+        storage.push(Part::Bytes(Buffer::shared(block, paid)));
     }
     if !copied.is_empty() {
-        parts.push(Part::Bytes(Buffer::new(copied, lease)));
+        storage.push(Part::Bytes(Buffer::new(copied, lease)));
     }
-    parts
+    storage
 }

@@ -9,9 +9,9 @@ use crate::rpc::session::Reply;
 use crate::security::Caller;
 use crate::worker::error::RequestError;
 use crate::worker::metrics::Metrics;
-use crate::worker::parts::Parts;
 use crate::worker::shuffles::application_of;
 use crate::worker::storage::{Appended, FileName, Mark};
+use crate::worker::worker_storage::WorkerStorage;
 
 struct Marked {
     mode: i32,
@@ -20,14 +20,14 @@ struct Marked {
     mark: Mark,
 }
 
-pub fn answer(parts: &Parts, caller: &Caller, id: i64, body: &[u8]) -> Reply {
-    let (began, context) = (Instant::now(), &parts.context);
+pub fn answer(storage: &WorkerStorage, caller: &Caller, id: i64, body: &[u8]) -> Reply {
+    let (began, context) = (Instant::now(), &storage.context);
     let marked = match decode(body) {
         Ok(marked) => marked,
         Err(error) => return Reply::failure(id, error),
     };
     let (time, failures) = figures(&context.metrics, marked.mark);
-    let outcome = apply(parts, caller, &marked);
+    let outcome = apply(storage, caller, &marked);
     time.record(began.elapsed());
     match outcome {
         Ok(Appended::Stored) => Reply::Short(Header::RpcResponse { id }.frame(&[])),
@@ -46,15 +46,19 @@ pub fn answer(parts: &Parts, caller: &Caller, id: i64, body: &[u8]) -> Reply {
     }
 }
 
-fn apply(parts: &Parts, caller: &Caller, marked: &Marked) -> Result<Appended, std::sync::Arc<str>> {
-    let shuffle = parts
+fn apply(
+    storage: &WorkerStorage,
+    caller: &Caller,
+    marked: &Marked,
+) -> Result<Appended, std::sync::Arc<str>> {
+    let shuffle = storage
         .shuffles
         .find(caller, &marked.shuffle_key)
         .map_err(|error| error.to_string())?;
     let name = FileName::from_unique_id(&marked.unique_id, marked.mode != Mode::Primary as i32);
     let writer = name.and_then(|name| shuffle.files.read().get(name)?.writer().cloned());
     let writer = writer.ok_or("the shuffle has no open slot of that id on this worker")?;
-    Ok(writer.mark(marked.mark, parts.is_draining()))
+    Ok(writer.mark(marked.mark, storage.is_draining()))
 }
 
 fn decode(body: &[u8]) -> Result<Marked, RequestError> {

@@ -13,14 +13,14 @@ use crate::protocol::Mode;
 use crate::rpc::session::Reply;
 use crate::worker::context::Context;
 use crate::worker::fairness::{
-    Connection, Destinations, Fairness, HELD_REPLY_BYTES, Pace, Producer, Stored,
+    Connection, Destinations, Fairness, HELD_REPLY_BYTES, Pace, Producer, StoredPush,
 };
 
 /// What pacing needs of a push, which outlives its slots while it waits for a replica.
 #[derive(Clone, Copy)]
 pub struct Pacing {
     envelope: Envelope,
-    stored: Stored,
+    stored: StoredPush,
     may_warn: bool,
 }
 
@@ -37,7 +37,7 @@ impl Pacing {
         });
         Self {
             envelope: push.envelope,
-            stored: Stored {
+            stored: StoredPush {
                 bytes: slots.sizes(push).map(|(_, len)| len as u64).sum(),
                 backed_up: backed_up.unwrap_or_default(),
                 is_replica,

@@ -25,9 +25,10 @@ use crate::worker::storage::Replica;
 pub type Secure = Arc<dyn Fn(Link) -> BoxFuture<'static, Result<Link, Closed>> + Send + Sync>;
 
 const MAX_PEERS: usize = 4096;
-/// Up to these numbers, of all connections to replicas and of one client's, lanes are local.
+/// Up to these numbers, of all connections to replicas and of one client's, each thread
+/// has connections of its own.
 const FEW_PEERS: usize = 256;
-const FEW_LANES: usize = 16;
+const FEW_AFFINITIES: usize = 16;
 /// Room for the list of splits, or for a stock worker's stack trace.
 const LARGEST_ANSWER: usize = 128 << 10;
 const TICK: Duration = Duration::from_millis(250);
@@ -47,12 +48,12 @@ pub struct Replicas {
 pub(super) struct Frame {
     pub id: i64,
     pub parts: Vec<Part>,
-    pub lane: Lane,
+    pub affinity: Affinity,
 }
 
 /// Which of the connections to a replica's worker a push takes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Lane {
+pub(super) enum Affinity {
     /// That of the network thread that took it, so that it crosses no threads.
     Local(ThreadId),
     /// The one for all threads, where those would be too many.
@@ -61,11 +62,12 @@ pub(super) enum Lane {
     ReadFrom(usize),
 }
 
-/// The lanes of one client's connection. It keeps to them, and so its pushes keep their order.
+/// Which connection one client's pushes take to each replica. It never changes, so they keep their
+/// order.
 #[derive(Default)]
-pub(super) struct Lanes(Vec<(Arc<WorkerId>, Lane)>);
+pub(super) struct Affinities(Vec<(Arc<WorkerId>, Affinity)>);
 
-type Route = (Arc<WorkerId>, Lane);
+type Route = (Arc<WorkerId>, Affinity);
 
 /// A push on its way. Its lease is what bounds the queues that it passes through.
 type Forward = Call<Waiter>;
@@ -87,18 +89,22 @@ impl Replicas {
         })
     }
 
-    pub(super) fn lane(&self, Lanes(lanes): &mut Lanes, worker: &Arc<WorkerId>) -> Lane {
-        if let Some(&(_, lane)) = lanes.iter().find(|(known, _)| known == worker) {
-            return lane;
-        } else if lanes.len() == FEW_LANES {
-            return Lane::Shared;
+    pub(super) fn affinity(
+        &self,
+        Affinities(affinities): &mut Affinities,
+        worker: &Arc<WorkerId>,
+    ) -> Affinity {
+        if let Some(&(_, affinity)) = affinities.iter().find(|(known, _)| known == worker) {
+            return affinity;
+        } else if affinities.len() == FEW_AFFINITIES {
+            return Affinity::Shared;
         }
-        let lane = match self.peers.read().len() < FEW_PEERS {
-            true => Lane::Local(std::thread::current().id()),
-            false => Lane::Shared,
+        let affinity = match self.peers.read().len() < FEW_PEERS {
+            true => Affinity::Local(std::thread::current().id()),
+            false => Affinity::Shared,
         };
-        lanes.push((worker.clone(), lane));
-        lane
+        affinities.push((worker.clone(), affinity));
+        affinity
     }
 
     pub(super) fn new_id(&self) -> i64 {
@@ -112,7 +118,7 @@ impl Replicas {
         batches: usize,
         frame: Frame,
     ) -> impl Future<Output = Outcome> + use<> {
-        let route = (replica.worker.clone(), frame.lane);
+        let route = (replica.worker.clone(), frame.affinity);
         let (answer, answered) = oneshot::channel();
         let waiter = Some((Key::Rpc(frame.id), Waiter { batches, answer }));
         let frame = frame.parts;
@@ -147,7 +153,7 @@ impl Replicas {
                     client: Client::new(LARGEST_ANSWER),
                 };
                 match route.1 {
-                    Lane::Local(_) => tokio::spawn(peer.run()),
+                    Affinity::Local(_) => tokio::spawn(peer.run()),
                     _ => self.context.background.spawn(peer.run()),
                 };
                 sender

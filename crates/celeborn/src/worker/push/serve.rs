@@ -14,26 +14,26 @@ use super::admission::{Admission, WAITING_BYTES};
 use super::forward::shared_frame;
 use super::outcome::{Envelope, Outcome};
 use super::pacing::Pacing;
-use super::replicas::{Frame, Lanes};
+use super::replicas::{Affinities, Frame};
 use super::request::Push;
 use super::slots::{Slots, Taken};
 use super::{Replicas, marks};
 use crate::protocol::{Header, Mode, Prefix, Status};
-use crate::rpc::session::{Limits, Reply, Session, malformed, misplaced};
+use crate::rpc::session::{Reply, Session, SessionLimits, malformed, misplaced};
 use crate::security::Caller;
 use crate::worker::context::Context;
 use crate::worker::fairness::{Connection, Destinations, Wait};
 use crate::worker::metrics::Counted;
-use crate::worker::parts::Parts;
 use crate::worker::shuffles::application_of;
 use crate::worker::storage::{Content, Writer};
+use crate::worker::worker_storage::WorkerStorage;
 
 /// Enough for 50,000 batches in one push.
 const LONGEST_HEADER: usize = 1 << 20;
 
 /// Serves one connection.
 pub struct Pusher {
-    pub(super) parts: Arc<Parts>,
+    pub(super) storage: Arc<WorkerStorage>,
     pub(super) replicas: Arc<Replicas>,
     caller: Caller,
     connection: Connection,
@@ -42,7 +42,7 @@ pub struct Pusher {
     pub(super) admission: Admission,
     /// The push at hand has waited for its memory, and holds it.
     is_admitted: bool,
-    lanes: Lanes,
+    affinities: Affinities,
     /// Pays for what is made of the header of a push that is streamed.
     pub(super) lists: Option<Account>,
     /// Whose that push is, once a slot has shown it.
@@ -55,12 +55,12 @@ pub(super) enum Step {
     /// The outcome is known, and its reply is held back.
     Hold(Outcome, BoxFuture<'static, Reply>),
     /// Nothing was done yet.
-    Wait(Placement),
+    Wait(OpenBatches),
 }
 
 impl Pusher {
     pub fn new(
-        parts: Arc<Parts>,
+        storage: Arc<WorkerStorage>,
         replicas: Arc<Replicas>,
         caller: Caller,
         takes_primaries: bool,
@@ -68,11 +68,11 @@ impl Pusher {
         Self {
             admission: Admission::default(),
             is_admitted: false,
-            lanes: Lanes::default(),
+            affinities: Affinities::default(),
             lists: None,
             tenant: None,
-            connection: parts.context.fairness.connection(),
-            parts,
+            connection: storage.context.fairness.connection(),
+            storage,
             replicas,
             caller,
             takes_primaries,
@@ -85,10 +85,10 @@ impl Pusher {
     }
 
     async fn serve_frames(&mut self, link: &mut Link) -> Result<(), Closed> {
-        let context = self.parts.context.clone();
-        let limits = Limits {
+        let context = self.storage.context.clone();
+        let limits = SessionLimits {
             header_bytes: LONGEST_HEADER.min(context.memory.largest_push),
-            ..Limits::prepaid(usize::MAX)
+            ..SessionLimits::prepaid(usize::MAX)
         };
         let mut session = Session::new(link, limits);
         let connection = self.connection.clone();
@@ -132,7 +132,7 @@ impl Pusher {
     }
 
     /// Where the batches will go of the frame whose header starts `input`.
-    fn place(&mut self, input: &[u8]) -> Result<Placement, Closed> {
+    fn place(&mut self, input: &[u8]) -> Result<OpenBatches, Closed> {
         let prefix = Prefix::decode(input).map_err(malformed)?;
         let header = Header::decode(prefix.kind, &input[Prefix::LEN..prefix.body_start()]);
         let push = Push::of(&header.map_err(malformed)?, prefix.body_len).and_then(Result::ok);
@@ -145,17 +145,17 @@ impl Pusher {
     async fn admit(
         &mut self,
         session: &mut Session<'_>,
-        mut placement: Placement,
+        mut placement: OpenBatches,
         len: usize,
     ) -> Result<(), Closed> {
-        let parts = self.parts.clone();
+        let storage = self.storage.clone();
         let is_welcome =
-            |(writer, _): &(Arc<Writer>, usize)| writer.takes_batches(parts.is_draining());
+            |(writer, _): &(Arc<Writer>, usize)| writer.takes_batches(storage.is_draining());
         placement.retain(is_welcome);
         let batches = placement.iter().map(|(writer, len)| (&**writer, *len));
         self.admission.plan(batches.clone(), len);
         if session.link.input().len() < len {
-            let unplaced = &parts.context.memory.unplaced;
+            let unplaced = &storage.context.memory.unplaced;
             (self.admission).add_input(batches, len + Link::PREPAY_MARGIN, unplaced);
         }
         let are_welcome = || placement.iter().all(is_welcome);
@@ -172,7 +172,7 @@ impl Pusher {
         if self.admission.try_pass() {
             return Ok(true);
         }
-        let context = &self.parts.context;
+        let context = &self.storage.context;
         let _pause = context.metrics.pause(self.takes_primaries);
         context.memory.shortage.notify_one();
         let _paused = Counted::new(&context.memory.paused);
@@ -188,7 +188,7 @@ impl Pusher {
         session: &mut Session<'_>,
         len: usize,
         began: Instant,
-    ) -> Result<Option<Placement>, Closed> {
+    ) -> Result<Option<OpenBatches>, Closed> {
         let (header, body) = Header::decode_frame(session.link.input()).map_err(malformed)?;
         let (envelope, key, step) = match (Push::of(&header, body.len()), header) {
             (Some(Ok(mut push)), _) => {
@@ -205,7 +205,7 @@ impl Pusher {
                 return Ok(None);
             }
             (None, Header::RpcRequest { id }) => {
-                let reply = marks::answer(&self.parts, &self.caller, id, body);
+                let reply = marks::answer(&self.storage, &self.caller, id, body);
                 session.reply(reply);
                 return Ok(None);
             }
@@ -230,7 +230,7 @@ impl Pusher {
     fn count(&self, envelope: Envelope, key: &str, step: &Step, began: Instant) {
         if let Step::Answer(outcome) | Step::Hold(outcome, _) = step {
             let application = application_of(key).unwrap_or_default();
-            count(&self.parts.context, application, envelope, outcome, began);
+            count(&self.storage.context, application, envelope, outcome, began);
         }
     }
 
@@ -260,7 +260,9 @@ impl Pusher {
         let frame = Frame {
             id,
             parts: shared_frame(header, std::mem::take(&mut taken.bytes), lease),
-            lane: self.replicas.lane(&mut self.lanes, &replica.worker),
+            affinity: self
+                .replicas
+                .affinity(&mut self.affinities, &replica.worker),
         };
         Ok(self.forward(push, &slots, taken, frame, waiting, began))
     }
@@ -275,7 +277,7 @@ impl Pusher {
             let problem = "the replicate port takes only replicas";
             return Err(Outcome::refused(mode, problem));
         }
-        let slots = Slots::find(&self.parts, &self.caller, push, body)?;
+        let slots = Slots::find(&self.storage, &self.caller, push, body)?;
         self.tenant = Some(slots.first().directory().tenant);
         let share = &slots.first().rules.producer.share;
         let disks = slots.volumes().map(|one| one.disk().number());
@@ -292,7 +294,7 @@ impl Pusher {
         taken: Taken,
         began: Instant,
     ) -> Step {
-        let (context, producer) = (&self.parts.context, &slots.first().rules.producer);
+        let (context, producer) = (&self.storage.context, &slots.first().rules.producer);
         let pacing = Pacing::of(&context.fairness, push, slots, began);
         match pacing.apply(
             context,
@@ -319,7 +321,7 @@ impl Pusher {
             return Step::Answer(Outcome::Taken(splits));
         };
         let answer = self.replicas.send(replica, stored.len(), frame);
-        let (context, envelope) = (self.parts.context.clone(), push.envelope);
+        let (context, envelope) = (self.storage.context.clone(), push.envelope);
         let application = slots.first().directory().application.clone();
         let (connection, producer) = (
             self.connection.clone(),
@@ -341,15 +343,15 @@ impl Pusher {
 }
 
 /// The writer and the length of each batch that has an open slot.
-type Placement = Vec<(Arc<Writer>, usize)>;
+type OpenBatches = Vec<(Arc<Writer>, usize)>;
 
-fn placement(slots: &Slots, push: &Push<'_>) -> Placement {
+fn placement(slots: &Slots, push: &Push<'_>) -> OpenBatches {
     let sizes = slots.sizes(push);
     sizes.map(|(writer, len)| (writer.clone(), len)).collect()
 }
 
 /// Gives back what a step waits for, if it has no answer yet.
-fn send(session: &mut Session<'_>, envelope: Envelope, step: Step) -> Option<Placement> {
+fn send(session: &mut Session<'_>, envelope: Envelope, step: Step) -> Option<OpenBatches> {
     match step {
         Step::Answer(outcome) => {
             (session.link.outbox()).push_short(|out| outcome.encode(envelope, out));

@@ -10,9 +10,9 @@ use super::request::Push;
 use crate::protocol::{Mode, Status};
 use crate::security::Caller;
 use crate::worker::error::RequestError;
-use crate::worker::parts::Parts;
 use crate::worker::shuffles::Shuffle;
 use crate::worker::storage::{Appended, Content, FileName, Replica, Volume, Writer};
+use crate::worker::worker_storage::WorkerStorage;
 
 /// The batches of a push that have an open slot, by position. Those of one spool lie together,
 /// there is one at least, and all have their replica on the same worker.
@@ -31,13 +31,13 @@ pub struct Taken {
 impl Slots {
     /// Checks the batches too, if their `body` has come.
     pub fn find(
-        parts: &Parts,
+        storage: &WorkerStorage,
         caller: &Caller,
         push: &mut Push<'_>,
         body: Option<&[u8]>,
     ) -> Result<Self, Outcome> {
         let mode = push.envelope.mode;
-        let found = parts.shuffles.find(caller, push.shuffle_key);
+        let found = storage.shuffles.find(caller, push.shuffle_key);
         let shuffle = found.map_err(|error| match error {
             RequestError::UnknownShuffle => {
                 Outcome::Failed(Status::PartitionNotFound, error.to_string())
@@ -61,7 +61,7 @@ impl Slots {
                 None => {}
             }
         }
-        let (Some((_, first)), false) = (open.first(), parts.is_draining()) else {
+        let (Some((_, first)), false) = (open.first(), storage.is_draining()) else {
             return Err(Outcome::all_split(push.batches.len()));
         };
         let differs = |(_, other): &(_, &Arc<Writer>)| {

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::admission::WAITING_BYTES;
 use super::outcome::Outcome;
-use super::replicas::{Frame, Lane};
+use super::replicas::{Affinity, Frame};
 use super::request::Push;
 use super::serve::{Pusher, Step};
 use super::slots::Slots;
@@ -33,7 +33,7 @@ impl Pusher {
         session: &mut Session<'_>,
         began: Instant,
     ) -> Result<(), Closed> {
-        let memory = self.parts.context.memory.clone();
+        let memory = self.storage.context.memory.clone();
         let prefix = Prefix::decode(session.link.input()).map_err(malformed)?;
         // From its port's own pool, so that the replicate port never waits for a primary's push.
         let pool = memory.input_of(self.takes_primaries);
@@ -115,14 +115,14 @@ impl Pusher {
         writer: &Arc<Writer>,
         left: &mut usize,
     ) -> Result<std::io::Result<Vec<Extent>>, Closed> {
-        let context = self.parts.context.clone();
+        let context = self.storage.context.clone();
         let most = MOST_FRAGMENT_BYTES.min(context.memory.largest_push / 2);
         let mut extents = Vec::new();
         while *left > 0 {
             let len = most.min(*left);
             (self.admission).plan_fragment(writer, 2 * len + Link::PREPAY_MARGIN);
-            let parts = self.parts.clone();
-            let is_welcome = || writer.takes_batches(parts.is_draining());
+            let storage = self.storage.clone();
+            let is_welcome = || writer.takes_batches(storage.is_draining());
             if !(is_welcome() && self.pass(session, is_welcome).await?) {
                 return Ok(Ok(Vec::new()));
             }
@@ -203,7 +203,7 @@ impl Pusher {
         let frame = Frame {
             id,
             parts: frame,
-            lane: Lane::ReadFrom(disk),
+            affinity: Affinity::ReadFrom(disk),
         };
         Ok(self.forward(push, slots, taken, frame, waiting, began))
     }

@@ -11,7 +11,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use prost::Message;
 
 use super::{
-    CommitRecord, Directory, FileName, Index, Layout, Names, Page, PagePlace, Paid, format1,
+    CommitRecord, Directory, FileName, FileNames, Index, Layout, Leased, Page, PagePlace, format1,
 };
 use crate::worker::metrics::Counted;
 
@@ -19,19 +19,19 @@ use crate::worker::metrics::Counted;
 pub struct InMemory {
     /// Without its notes and its maps.
     pub layout: Layout,
-    pub index: Arc<Paid<Index>>,
-    pub content: Paid<Vec<u8>>,
+    pub index: Arc<Leased<Index>>,
+    pub content: Leased<Vec<u8>>,
     pub _counted: Counted,
 }
 
 pub struct Commit {
     pub directory: Arc<Directory>,
     /// The files with batches, and those without.
-    pub stored: Names,
-    pub empty: Names,
+    pub stored: FileNames,
+    pub empty: FileNames,
     pages: Vec<PagePlace>,
     /// In their place, all the files of a record in format 1.
-    pub listed: Option<Arc<Paid<Page>>>,
+    pub listed: Option<Arc<Leased<Page>>>,
     /// How many outages its volume had had when all its files were known to be whole.
     whole_at: Option<u64>,
     state: Mutex<State>,
@@ -48,22 +48,22 @@ pub enum Order {
 struct State {
     /// What holds until the volume's next outage, which can lose what was not synced.
     recent: Recent,
-    damaged: Names,
+    damaged: FileNames,
     in_memory: HashMap<FileName, Arc<InMemory>>,
 }
 
 #[derive(Default)]
 struct Recent {
     outages: u64,
-    verified: Names,
+    verified: FileNames,
     /// The files whose copy is complete, closed and under its name, by [`Order`].
-    copies: [Names; 2],
+    copies: [FileNames; 2],
 }
 
 impl Commit {
     pub fn new(
         directory: Arc<Directory>,
-        [stored, empty]: [Names; 2],
+        [stored, empty]: [FileNames; 2],
         pages: Vec<PagePlace>,
         whole_at: Option<u64>,
     ) -> Self {
@@ -96,8 +96,8 @@ impl Commit {
             return Ok(Self::of_format1(directory, record.files, whole_at));
         }
         let names = [
-            Names::from_bytes(&record.stored)?,
-            Names::from_bytes(&record.empty)?,
+            FileNames::from_bytes(&record.stored)?,
+            FileNames::from_bytes(&record.empty)?,
         ];
         directory.add_bytes(record.size);
         Ok(Self::new(directory.clone(), names, record.pages, whole_at))
@@ -112,7 +112,7 @@ impl Commit {
         }
         let names = [&files, &empty].map(|some| some.iter().map(Layout::name).collect());
         Self {
-            listed: Some(Paid::new(Page { files }, None).into()),
+            listed: Some(Leased::new(Page { files }, None).into()),
             ..Self::new(directory.clone(), names, Vec::new(), whole_at)
         }
     }

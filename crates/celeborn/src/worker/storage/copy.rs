@@ -8,7 +8,7 @@ use croupier_base::budget::Lease;
 use croupier_disk::Io;
 use croupier_storage::Scattered;
 
-use super::{Allocation, Index, Limit, Order, Paid, Partition, Picker};
+use super::{Allocation, Index, Leased, Limit, Order, Partition, Picker};
 
 /// How much is loaded, and how many runs are looked up, between two looks at the clock.
 const WARMED_AT_ONCE: u64 = 1 << 20;
@@ -18,7 +18,7 @@ const RUNS_AT_ONCE: usize = 1024;
 pub struct Copying {
     partition: Arc<Partition>,
     order: Order,
-    index: Arc<Paid<Index>>,
+    index: Arc<Leased<Index>>,
     /// Of its volume, at the beginning.
     outages: u64,
     picker: Picker,
@@ -37,7 +37,7 @@ impl Copying {
     pub fn new(
         partition: Arc<Partition>,
         order: Order,
-        index: Arc<Paid<Index>>,
+        index: Arc<Leased<Index>>,
         lease: Lease,
     ) -> io::Result<Self> {
         let (directory, size) = (partition.directory(), partition.size());

@@ -12,7 +12,7 @@ use croupier_base::metrics::Counter;
 use croupier_disk::{FileKey, Io, OpenFile, Task, Tenant};
 use croupier_storage::{Absent, Extent, Hold, Recall, Segments, Spool};
 
-use super::remote::{Folder, Wanted};
+use super::remote::{Folder, MissingSpans};
 use super::{CommitRecord, Output, Owner, Room, Volume};
 use crate::record;
 use crate::worker::context::Signal;
@@ -109,7 +109,7 @@ impl Directory {
             next_record: next_record.into(),
         });
         if let Some(folder) = &directory.folder {
-            folder.overflow.spill.enrol(&directory);
+            folder.remote_tier.spill.enrol(&directory);
         }
         directory
     }
@@ -168,8 +168,12 @@ impl Directory {
         }
         Some(Box::pin(async move {
             let folder = self.folder.as_ref().ok_or(ErrorKind::NotFound)?;
-            let wanted = Wanted { extents, needs_all };
-            folder.overflow.cache.recall(&self, folder, &wanted).await
+            let wanted = MissingSpans { extents, needs_all };
+            folder
+                .remote_tier
+                .cache
+                .recall(&self, folder, &wanted)
+                .await
         }))
     }
 
@@ -318,7 +322,7 @@ impl Segments for Directory {
                 located => return located,
             }
         }
-        folder.overflow.cache.locate(io, self, extent)
+        folder.remote_tier.cache.locate(io, self, extent)
     }
 
     fn recall(self: Arc<Self>, extents: &mut dyn Iterator<Item = Extent>) -> Option<Recall> {
@@ -330,8 +334,8 @@ impl Drop for Directory {
     fn drop(&mut self) {
         self.volume.give_back(*self.occupied.get_mut());
         if let Some(folder) = &self.folder {
-            folder.overflow.spill.forget(self.serial);
-            folder.overflow.cache.forget(self.serial);
+            folder.remote_tier.spill.forget(self.serial);
+            folder.remote_tier.cache.forget(self.serial);
         }
         if self.expired.is_raised() {
             self.volume.delete(&self.name);

@@ -31,7 +31,7 @@ struct Lock {
 
 /// Why the directory is not taken again.
 #[derive(Debug, thiserror::Error)]
-pub enum Unclaimed {
+pub enum ReclaimError {
     #[error("another file system is in its place, so its disk may be unmounted")]
     OtherFileSystem,
     #[error("it was moved, and may come back")]
@@ -71,23 +71,23 @@ impl Home {
 
     /// Makes it again after a deletion, or locks it again on a disk that has come back. The mount
     /// point of an absent disk is left alone, since shuffle data would fill the disk beneath it.
-    pub fn reclaim(&self, io: &Io<'_>) -> Result<(), Unclaimed> {
+    pub fn reclaim(&self, io: &Io<'_>) -> Result<(), ReclaimError> {
         let Some(old) = self.lock.lock().clone() else {
             return Ok(());
         };
         let nearest = self.path.ancestors().find(|path| path.exists());
         let nearest = File::open(nearest.unwrap_or(&self.path))?;
         if croupier_sys::filesystem_id(&nearest)? != self.file_system_id {
-            return Err(Unclaimed::OtherFileSystem);
+            return Err(ReclaimError::OtherFileSystem);
         }
         if !self.path.exists() && old.file.metadata()?.nlink() > 0 {
-            return Err(Unclaimed::Moved);
+            return Err(ReclaimError::Moved);
         }
         let taken = io.attempt(Op::Create, &self.path, || match Lock::take(&self.path) {
             Err(TryLockError::WouldBlock) => Ok(None),
             taken => Ok(Some(taken?)),
         });
-        let new = Arc::new(taken?.ok_or(Unclaimed::InUse)?);
+        let new = Arc::new(taken?.ok_or(ReclaimError::InUse)?);
         if let Some(held) = &mut *self.lock.lock() {
             *held = new;
         }

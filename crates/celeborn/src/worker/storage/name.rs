@@ -15,7 +15,7 @@ pub struct FileName {
 
 /// A set of a shuffle's file names.
 #[derive(Clone, Default)]
-pub struct Names(RoaringTreemap);
+pub struct FileNames(RoaringTreemap);
 
 impl FileName {
     /// From `<partition>-<epoch>`.
@@ -43,7 +43,7 @@ impl FileName {
     }
 }
 
-impl Names {
+impl FileNames {
     pub fn insert(&mut self, name: FileName) {
         self.0.insert(name.number());
     }
@@ -102,7 +102,7 @@ impl Names {
     }
 }
 
-impl FromIterator<FileName> for Names {
+impl FromIterator<FileName> for FileNames {
     fn from_iter<I: IntoIterator<Item = FileName>>(names: I) -> Self {
         Self(names.into_iter().map(FileName::number).collect())
     }

@@ -164,13 +164,13 @@ impl Tier for Output {
         let Some(folder) = &self.directory.folder else {
             return Some(None);
         };
-        let room = (folder.overflow.spill).try_room(&self.directory, bytes, Purpose::Write)?;
+        let room = (folder.remote_tier.spill).try_room(&self.directory, bytes, Purpose::Write)?;
         Some(Some(Box::new(room)))
     }
 
     /// Where none can be had, the write itself finds out whether it fits.
     async fn room(&self, bytes: u64) -> Hold {
-        let spill = &self.directory.folder.as_ref()?.overflow.spill;
+        let spill = &self.directory.folder.as_ref()?.remote_tier.spill;
         Some(Box::new(
             spill.room(&self.directory, bytes, Purpose::Write).await?,
         ))

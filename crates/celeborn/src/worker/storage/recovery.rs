@@ -11,7 +11,8 @@ use croupier_base::planted::Bug;
 
 use super::remote::{Folder, SPAN_PREFIX};
 use super::{
-    Commit, CommitRecord, Directory, FileName, Layout, Names, Order, Owner, Room, Volume, Volumes,
+    Commit, CommitRecord, Directory, FileName, FileNames, Layout, Order, Owner, Room, Volume,
+    Volumes,
 };
 use crate::record::{self, Unreadable};
 use crate::worker::context::Signal;
@@ -37,7 +38,7 @@ pub struct Recovered {
 impl Recovered {
     /// Whether new files may join it. A folder's segments are all of one size and one process.
     pub fn takes_files(&self) -> bool {
-        self.volume.overflow.is_none() && self.records.iter().all(|one| one.folder.is_empty())
+        self.volume.remote_tier.is_none() && self.records.iter().all(|one| one.folder.is_empty())
     }
 
     pub fn open(self, expired: Signal) -> (Arc<Directory>, Vec<Commit>) {
@@ -120,11 +121,11 @@ fn recover_directory(
     let Some(owner) = records.iter().find_map(|record| record.owner.clone()) else {
         return Ok(None);
     };
-    let (mut committed, mut in_format1) = (Names::default(), Names::default());
+    let (mut committed, mut in_format1) = (FileNames::default(), FileNames::default());
     for record in &mut records {
         (record.files).retain(|file| file.size() == 0 || names.contains(&file.name().to_string()));
         in_format1.add_all(&record.files.iter().map(Layout::name).collect());
-        committed.add_all(&Names::from_bytes(&record.stored).unwrap_or_default());
+        committed.add_all(&FileNames::from_bytes(&record.stored).unwrap_or_default());
     }
     committed.add_all(&in_format1);
     let ends = records.iter().map(|record| record.end_segment);

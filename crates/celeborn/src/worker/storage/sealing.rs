@@ -11,7 +11,7 @@ use prost::Message;
 
 use super::remote::Folder;
 use super::{
-    Allocation, Commit, CommitRecord, FileName, Layout, Limit, Names, Output, Owner, Page,
+    Allocation, Commit, CommitRecord, FileName, FileNames, Layout, Limit, Output, Owner, Page,
     PagePlace, Writer,
 };
 
@@ -24,7 +24,7 @@ pub struct Sealed {
     spool: Arc<Spool<Output>>,
     /// Those with batches, in order, with their sizes and their first segments.
     pub files: Vec<(FileName, u64, u32)>,
-    empty: Names,
+    empty: FileNames,
     pages: Vec<PagePlace>,
     end_segment: u32,
 }
@@ -194,7 +194,7 @@ impl Sealed {
             (directory.volume.file_system).room_for(CommitRecord::HEAD_BYTES + for_empty);
         let has_empty = !self.empty.is_empty() && space.grow(for_empty, Limit::FileSystem);
         if !has_empty {
-            record.empty = Names::default().to_bytes();
+            record.empty = FileNames::default().to_bytes();
         }
         let (held, context) = (directory.clone(), context.clone());
         let write = move |io: &Io<'_>| {
@@ -210,7 +210,7 @@ impl Sealed {
         Ok(())
     }
 
-    fn stored(&self) -> Names {
+    fn stored(&self) -> FileNames {
         self.files.iter().map(|&(name, ..)| name).collect()
     }
 

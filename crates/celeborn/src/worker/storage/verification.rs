@@ -7,11 +7,11 @@ use croupier_disk::Io;
 use croupier_storage::ExtentMap;
 
 use super::format1::HeaderWalk;
-use super::{Paid, Partition};
+use super::{Leased, Partition};
 
 pub struct Verification {
     partition: Arc<Partition>,
-    extents: Arc<Paid<ExtentMap>>,
+    extents: Arc<Leased<ExtentMap>>,
     /// Of its volume, at the beginning.
     outages: u64,
     checked: usize,
@@ -19,7 +19,7 @@ pub struct Verification {
 }
 
 impl Verification {
-    pub fn new(partition: Arc<Partition>, extents: Arc<Paid<ExtentMap>>) -> Self {
+    pub fn new(partition: Arc<Partition>, extents: Arc<Leased<ExtentMap>>) -> Self {
         Self {
             outages: partition.directory().volume.outages(),
             partition,

@@ -11,8 +11,8 @@ use croupier_storage::{ReadAhead, WriteBehind};
 use tokio::runtime::Handle;
 
 use super::home::Home;
-use super::remote::Overflow;
-use super::{FileSystem, Room, Turns};
+use super::remote::RemoteTier;
+use super::{DiskPermits, FileSystem, Room};
 use crate::protocol::StorageType;
 use crate::worker::context::Context;
 use crate::worker::settings::StorageDir;
@@ -40,12 +40,12 @@ pub struct Volume {
     /// These three belong to its disk, which it may share with other directories.
     pub write_behind: Arc<WriteBehind>,
     pub read_ahead: Arc<ReadAhead>,
-    pub turns: Arc<Turns>,
+    pub permits: Arc<DiskPermits>,
     pub open_slots: Counter,
     pub flush_time: Average,
     pub fetch_time: Average,
     pub file_system: Arc<FileSystem>,
-    pub overflow: Option<Arc<Overflow>>,
+    pub remote_tier: Option<Arc<RemoteTier>>,
     pub(super) claim: Home,
     pub(super) background: Handle,
     reserve: Option<u64>,
@@ -72,19 +72,19 @@ impl Volume {
         home: Dir,
         claim: Home,
         file_system: Arc<FileSystem>,
-        (write_behind, read_ahead, turns): (Arc<WriteBehind>, Arc<ReadAhead>, Arc<Turns>),
+        (write_behind, read_ahead, permits): (Arc<WriteBehind>, Arc<ReadAhead>, Arc<DiskPermits>),
     ) -> Arc<Self> {
         Arc::new(Self {
             setting,
             write_behind,
             read_ahead,
             home,
-            turns,
+            permits,
             open_slots: Counter::default(),
             flush_time: Average::default(),
             fetch_time: Average::default(),
             file_system,
-            overflow: (context.remote.as_ref()).map(|remote| Overflow::new(context, remote)),
+            remote_tier: (context.remote.as_ref()).map(|remote| RemoteTier::new(context, remote)),
             claim,
             background: context.background.clone(),
             reserve: context.config.disk_reserve,
@@ -114,7 +114,7 @@ impl Volume {
     /// then a stall only makes them wait.
     pub fn is_out_of_service(&self) -> bool {
         self.is_out_of_service.load(Relaxed)
-            || (self.overflow.as_ref()).is_some_and(|overflow| overflow.spill.is_blocked())
+            || (self.remote_tier.as_ref()).is_some_and(|remote_tier| remote_tier.spill.is_blocked())
     }
 
     /// How often it has gone away. Like a reboot, that can lose what was not synced.
@@ -137,8 +137,8 @@ impl Volume {
     /// What can still be promised, or 0 if it counts as full: it then gets no new slots, and its
     /// large files are split. With a store that is all of its room, since what lies there can move.
     pub fn usable_bytes(&self) -> u64 {
-        if let Some(overflow) = &self.overflow {
-            return if overflow.spill.is_blocked() {
+        if let Some(remote_tier) = &self.remote_tier {
+            return if remote_tier.spill.is_blocked() {
                 0
             } else {
                 self.room()
@@ -174,7 +174,7 @@ impl Volume {
         let file_system = &self.file_system;
         let part = |bytes: u64| bytes.div_ceil(file_system.volumes);
         let available = file_system.available(self.reserve()).bytes;
-        let movable = (self.overflow.as_ref()).map_or(0, |_| self.used.load(Relaxed));
+        let movable = (self.remote_tier.as_ref()).map_or(0, |_| self.used.load(Relaxed));
         (
             self.usable_bytes().min(part(available) + movable),
             self.total_bytes().min(part(file_system.total_bytes())),

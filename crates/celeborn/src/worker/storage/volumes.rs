@@ -10,7 +10,7 @@ use croupier_disk::{Disk, Disks, Options, Space};
 use croupier_storage::{ReadAhead, WriteBehind};
 
 use super::home::Home;
-use super::{FileSystem, Turns, Volume};
+use super::{DiskPermits, FileSystem, Volume};
 use crate::worker::context::Context;
 use crate::worker::error::OpenError;
 use crate::worker::settings::StorageDir;
@@ -42,7 +42,7 @@ impl Volumes {
             let write_behind = Arc::new(WriteBehind::new(disk.clone(), &share));
             let share = context.memory.read_ahead.share(0, READ_AHEAD_BYTES);
             let read_ahead = ReadAhead::new(disk.clone(), &share);
-            (write_behind, read_ahead, Turns::new(context))
+            (write_behind, read_ahead, DiskPermits::new(context))
         };
         let shares: Vec<_> = disks.all().iter().map(shares).collect();
         let mut file_systems = HashMap::<u64, Arc<FileSystem>>::default();

@@ -82,10 +82,10 @@ struct State {
     len: u64,
     batches: u32,
     /// Most files of a wide shuffle need none.
-    survey: Option<Box<Survey>>,
+    layout_builder: Option<Box<LayoutBuilder>>,
 }
 
-struct Survey {
+struct LayoutBuilder {
     /// Of all chunks but the last.
     chunk_ends: Vec<u64>,
     maps: RoaringBitmap,
@@ -199,19 +199,22 @@ impl Writer {
             return None;
         };
         let memory = &self.spool.tier().context.memory.slots;
-        let survey = state.survey.get_or_insert_with(|| Survey::new(memory));
-        let regions = (survey.regions).get_or_insert_with(|| Ok(Regions::new(has_segments)));
+        let layout_builder = state
+            .layout_builder
+            .get_or_insert_with(|| LayoutBuilder::new(memory));
+        let regions =
+            (layout_builder.regions).get_or_insert_with(|| Ok(Regions::new(has_segments)));
         let outcome = match regions {
             Ok(regions) => work(regions).map_err(|cause| cause.to_string().into()),
             Err(cause) => Err(Arc::clone(cause)),
         };
-        let outcome = match survey.pay() {
+        let outcome = match layout_builder.pay() {
             false if has_segments => {
                 Err("its segments need more memory than croupier.memory.limit allows".into())
             }
             _ => outcome,
         };
-        Some(outcome.inspect_err(|cause| survey.regions = Some(Err(Arc::clone(cause)))))
+        Some(outcome.inspect_err(|cause| layout_builder.regions = Some(Err(Arc::clone(cause)))))
     }
 
     fn promise(&self, room: Room) -> bool {
@@ -288,17 +291,21 @@ impl Writer {
     }
 
     fn note(&self, state: &mut State, map: i32, len: u64) {
-        let chunk_start = (state.survey.as_ref()).and_then(|survey| survey.chunk_ends.last());
+        let chunk_start = (state.layout_builder.as_ref())
+            .and_then(|layout_builder| layout_builder.chunk_ends.last());
         let chunk = state.len - chunk_start.unwrap_or(&0);
         let context = &self.spool.tier().context;
         let ends_chunk = chunk > 0 && chunk + len > context.config.chunk_size;
         if ends_chunk || self.rules.notes_maps {
-            let survey = (state.survey).get_or_insert_with(|| Survey::new(&context.memory.slots));
-            survey.chunk_ends.extend(ends_chunk.then_some(state.len));
+            let layout_builder = (state.layout_builder)
+                .get_or_insert_with(|| LayoutBuilder::new(&context.memory.slots));
+            layout_builder
+                .chunk_ends
+                .extend(ends_chunk.then_some(state.len));
             if self.rules.notes_maps {
-                survey.maps.insert(map as u32);
+                layout_builder.maps.insert(map as u32);
             }
-            survey.pay();
+            layout_builder.pay();
         }
         state.len += len;
         state.batches += 1;
@@ -332,11 +339,11 @@ impl Writer {
         let track = self.state.lock().track.take()?;
         let written = self.spool.end(track).ok()?;
         let state = &mut *self.state.lock();
-        let survey = state
-            .survey
+        let layout_builder = state
+            .layout_builder
             .take()
             .map(|it| (it.chunk_ends, it.maps, it.regions));
-        let (mut chunk_ends, maps, regions) = survey.unwrap_or_default();
+        let (mut chunk_ends, maps, regions) = layout_builder.unwrap_or_default();
         let map = match regions {
             Some(regions) => Some(regions.ok()?.finish()?),
             None => None,
@@ -363,11 +370,16 @@ impl Writer {
 
 impl State {
     fn spoilage(&self) -> Option<&Arc<str>> {
-        self.survey.as_ref()?.regions.as_ref()?.as_ref().err()
+        self.layout_builder
+            .as_ref()?
+            .regions
+            .as_ref()?
+            .as_ref()
+            .err()
     }
 }
 
-impl Survey {
+impl LayoutBuilder {
     fn new(memory: &Account) -> Box<Self> {
         Box::new(Self {
             chunk_ends: Vec::new(),

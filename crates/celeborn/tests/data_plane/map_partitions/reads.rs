@@ -61,7 +61,7 @@ async fn the_producer_is_run_again_only_when_its_data_is_gone() {
         assert_eq!(error.contains(GONE), is_gone, "{error}");
     }
     assert_eq!(read_all(&mut reader, 0, 0..=0).await.unwrap(), batches[0]);
-    worker.plane.begin_close();
+    worker.data_plane.begin_close();
     assert_eq!(
         open(&mut reader, 0, 0..=0).await.unwrap_err(),
         "the worker is shutting down"
@@ -79,7 +79,7 @@ async fn readers_without_credit_hold_little_and_delay_nobody() {
     until("no reply is held", || worker.pool_used("replies") == 0).await;
     assert!(worker.pool_used("requests") < 2000 * (8 << 10));
     assert!(read_all(&mut reader, 0, 1..=1).await.unwrap() == batches[1]);
-    worker.plane.expire(&shuffle_key(0));
+    worker.data_plane.expire(&shuffle_key(0));
     until("its files are deleted", || worker.paths().is_empty()).await;
     reader.add_credit(streams[0], 1);
     assert!(matches!(next(&mut reader).await, Event::Failed { error, .. } if error.contains(GONE)));

@@ -152,7 +152,7 @@ async fn a_push_is_stored_or_fails_whatever_would_split_a_reduce_partition() {
     let task = Task::reserve(&worker, 0, false).await;
     done(task.handshake(1).await);
     done(task.start(0, false).await);
-    worker.plane.set_draining(true);
+    worker.data_plane.set_draining(true);
     // The last is too long for memory.
     let batches = [900_000, 900_000, 900_000, 3 << 20].map(|len| buffer(0, len as i32, len));
     for batch in &batches {

@@ -42,7 +42,13 @@ impl World {
             self.rng.usize(..DISKS.len()),
             self.worker.location(partition),
         );
-        location.place.mount_point = self.worker.plane.disks().remove(disk).mount_point.into();
+        location.place.mount_point = self
+            .worker
+            .data_plane
+            .disks()
+            .remove(disk)
+            .mount_point
+            .into();
         let request = pb::ReserveSlots {
             shuffle_id: shuffle,
             ..Worker::reservation(&[location])

@@ -12,7 +12,7 @@ use croupier_celeborn::protocol::{
     Header, Location, Mode, Place, Slice, Status, Typed, WorkerId, pack, pb,
 };
 use croupier_celeborn::security::Caller;
-use croupier_celeborn::worker::{Backing, DataPlane, Port};
+use croupier_celeborn::worker::{Backends, DataPlane, Port};
 use croupier_net::{Link, Server};
 use futures_util::future::join;
 use parking_lot::Mutex;
@@ -30,7 +30,7 @@ const HOST: &str = "127.0.0.1";
 
 /// A data plane behind its three ports, with one network thread for each.
 pub struct Worker {
-    pub plane: DataPlane,
+    pub data_plane: DataPlane,
     pub disk: Arc<Tampering>,
     pub id: Arc<WorkerId>,
     pub dir: Arc<TempDir>,
@@ -103,17 +103,21 @@ impl Worker {
             |all: Settings, &(key, value): &(&str, &str)| all.with(key, value.replace("DIR", path));
         let settings = usual.iter().chain(settings).fold(Settings::new(), add);
         let disk = Arc::new(disk);
-        let backing = Backing {
+        let backing = Backends {
             faults: Some(disk.clone()),
             store: bucket.as_ref().map(Bucket::connect),
         };
-        let plane = DataPlane::open_on(&settings, dir.path(), None, backing).unwrap();
-        plane.move_in("cluster", "worker");
+        let data_plane = DataPlane::open_on(&settings, dir.path(), None, backing).unwrap();
+        data_plane.move_in("cluster", "worker");
         let servers = [Port::Push, Port::Fetch, Port::Replicate].map(|port| {
-            let (options, plane, caller) = (plane.net_options(port), plane.clone(), caller.clone());
+            let (options, data_plane, caller) = (
+                data_plane.net_options(port),
+                data_plane.clone(),
+                caller.clone(),
+            );
             let serve = move |link| {
-                let (plane, caller) = (plane.clone(), caller.clone());
-                async move { plane.serve(port, link, caller).await }
+                let (data_plane, caller) = (data_plane.clone(), caller.clone());
+                async move { data_plane.serve(port, link, caller).await }
             };
             Server::start(TcpListener::bind((HOST, 0)).unwrap(), options, serve).unwrap()
         });
@@ -122,7 +126,7 @@ impl Worker {
             .unwrap()
             .into();
         Self {
-            plane,
+            data_plane,
             disk,
             id,
             dir,
@@ -143,9 +147,9 @@ impl Worker {
     }
 
     fn close(&self) {
-        self.plane.begin_close();
+        self.data_plane.begin_close();
         (self.servers.lock().drain(..)).for_each(|server| server.stop(Duration::ZERO));
-        self.plane.close();
+        self.data_plane.close();
     }
 
     pub fn restart(self, settings: &[(&str, &str)]) -> Self {
@@ -187,7 +191,7 @@ impl Worker {
     /// Waits until the worker has looked at its storage directories anew.
     pub async fn until_measured(&self) {
         let looks = || self.disk.count(croupier_disk::Op::Probe, "lock");
-        let enough = looks() + 2 * self.plane.disks().len();
+        let enough = looks() + 2 * self.data_plane.disks().len();
         until("the directories are measured", || looks() >= enough).await;
     }
 
@@ -205,12 +209,17 @@ impl Worker {
 
     /// A reader for which the worker has to give every byte to a cipher.
     pub async fn ciphered_reader(&self, cipher_batch: usize) -> Connection {
-        let (options, plane) = (self.plane.net_options(Port::Fetch), self.plane.clone());
+        let (options, data_plane) = (
+            self.data_plane.net_options(Port::Fetch),
+            self.data_plane.clone(),
+        );
         let serve = move |mut link: Link| {
-            let plane = plane.clone();
+            let data_plane = data_plane.clone();
             async move {
                 link.push_layer(Box::new(Transparent(cipher_batch)))?;
-                plane.serve(Port::Fetch, link, Caller::unrestricted()).await
+                data_plane
+                    .serve(Port::Fetch, link, Caller::unrestricted())
+                    .await
             }
         };
         let server = Server::start(TcpListener::bind((HOST, 0)).unwrap(), options, serve).unwrap();
@@ -231,7 +240,7 @@ impl Worker {
 
     pub async fn ask<R: Typed>(&self, request: &impl Typed) -> R {
         let reply = soon(
-            self.plane
+            self.data_plane
                 .answer(&Caller::unrestricted(), request.to_bare()),
         )
         .await;
@@ -279,7 +288,7 @@ impl Worker {
     /// Asks for the storage directory of this number.
     pub async fn reserve_on(&self, disk: usize, partition: i32) {
         let mut location = self.location(partition);
-        location.place.mount_point = self.plane.disks().remove(disk).mount_point.into();
+        location.place.mount_point = self.data_plane.disks().remove(disk).mount_point.into();
         self.reserve_with(Self::reservation(&[location])).await;
     }
 
@@ -376,7 +385,7 @@ impl Worker {
     }
 
     pub fn metric(&self, name: &str) -> u64 {
-        let mut all = self.plane.metrics().into_iter();
+        let mut all = self.data_plane.metrics().into_iter();
         all.find(|one| one.name() == name)
             .expect(name)
             .read()
@@ -385,7 +394,7 @@ impl Worker {
 
     /// All the time that a timer has recorded.
     pub fn total_time(&self, name: &str) -> Duration {
-        let mut all = self.plane.metrics().into_iter();
+        let mut all = self.data_plane.metrics().into_iter();
         match all.find(|one| one.name() == name).expect(name).read() {
             Reading::Timer(timings) => Duration::from_secs_f64(timings.total_millis / 1e3),
             other => panic!("{other:?}"),
@@ -398,7 +407,7 @@ impl Worker {
 
     /// Of all pools.
     pub fn memory_used(&self) -> u64 {
-        let all = self.plane.metrics().into_iter();
+        let all = self.data_plane.metrics().into_iter();
         let pools = all.filter(|one| one.name() == "memoryUsedBytes");
         pools.map(|one| one.read().value() as u64).sum()
     }
@@ -408,7 +417,7 @@ impl Worker {
     }
 
     fn of_pool(&self, name: &str, pool: &str) -> u64 {
-        let mut all = self.plane.metrics().into_iter();
+        let mut all = self.data_plane.metrics().into_iter();
         let gauge = all.find(|one| one.name() == name && one.label() == Some(("pool", pool)));
         gauge.expect(pool).read().value() as u64
     }

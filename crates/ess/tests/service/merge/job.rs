@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::PathBuf;
 
+use croupier_base::checksum::crc32c;
 use croupier_ess::client::{Client, MergeId};
 use croupier_ess::protocol::*;
 
@@ -78,7 +79,7 @@ impl Job {
         ];
         let mut block = header.map(i32::to_le_bytes).concat();
         let mut period = vec![0; len.min(4093)];
-        fastrand::Rng::with_seed(crc32c::crc32c(&block).into()).fill(&mut period);
+        fastrand::Rng::with_seed(crc32c(&block).into()).fill(&mut period);
         block.extend(period.repeat(len.div_ceil(4093)));
         block.truncate(len.max(HEADER));
         block

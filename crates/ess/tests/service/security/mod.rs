@@ -4,7 +4,7 @@ mod applications;
 mod certificates;
 mod confinement;
 mod crowds;
-mod lobby;
+mod handshake_queue;
 mod modes;
 mod refusals;
 mod secrets;

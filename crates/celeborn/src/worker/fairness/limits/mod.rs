@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::queue::{ReplyQueue, Ticket};
+use super::queue::{ReplyPermit, ReplyQueue};
 use super::settings::{Config, DISK_BUFFER, USER_SPEED, WORKER_SPEED, Watermarks};
 use crate::dynamic::Levels;
 use crate::protocol::pb;
@@ -19,7 +19,7 @@ const ACTIVE_SPEED: f64 = 1024.0;
 /// Beyond so many, users are kept only while they have slots.
 const MAX_REMEMBERED: usize = 4096;
 
-pub struct Limits {
+pub struct RateLimits {
     config: Config,
     state: Mutex<State>,
 }
@@ -67,7 +67,7 @@ pub struct Speeds {
     pub users: Vec<((String, String), f64)>,
 }
 
-impl Limits {
+impl RateLimits {
     pub fn new(config: Config) -> Self {
         Self {
             config,
@@ -211,7 +211,7 @@ impl Limits {
 
 impl User {
     /// Counts a push, and says what its reply waits for.
-    pub fn note_push(&self, bytes: u64) -> Option<Ticket> {
+    pub fn note_push(&self, bytes: u64) -> Option<ReplyPermit> {
         self.pushed.fetch_add(bytes, Relaxed);
         if !self.is_limited.load(Relaxed) {
             return None;

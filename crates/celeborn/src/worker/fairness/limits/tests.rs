@@ -15,23 +15,23 @@ fn key(end: &str) -> String {
     format!("celeborn.worker.congestionControl.{end}")
 }
 
-fn limits(settings: &[(&str, &str)]) -> Limits {
+fn limits(settings: &[(&str, &str)]) -> RateLimits {
     let settings: Settings = settings
         .iter()
         .map(|&(end, value)| (key(end), value))
         .collect();
-    Limits::new(Config::new(&settings).unwrap())
+    RateLimits::new(Config::new(&settings).unwrap())
 }
 
 /// Offers so many pushes in each tick, while its window has room.
 struct Client {
     user: Arc<User>,
     per_tick: usize,
-    held: VecDeque<Ticket>,
+    held: VecDeque<ReplyPermit>,
     pushes: u64,
 }
 
-fn client(limits: &Limits, tenant: &str, name: &str, per_tick: usize) -> Client {
+fn client(limits: &RateLimits, tenant: &str, name: &str, per_tick: usize) -> Client {
     Client {
         user: limits.user(tenant, name),
         per_tick,
@@ -41,7 +41,7 @@ fn client(limits: &Limits, tenant: &str, name: &str, per_tick: usize) -> Client 
 }
 
 /// Returns each client's MiB a second, rounded.
-fn run(limits: &Limits, clients: &mut [Client], seconds: u32, buffered: usize) -> Vec<u64> {
+fn run(limits: &RateLimits, clients: &mut [Client], seconds: u32, buffered: usize) -> Vec<u64> {
     for _ in 0..4 * seconds {
         for _ in 0..TICKS_IN_PERIOD {
             for client in &mut *clients {
@@ -63,7 +63,7 @@ fn run(limits: &Limits, clients: &mut [Client], seconds: u32, buffered: usize) -
     speeds.map(|speed| speed.round() as u64).collect()
 }
 
-fn settled(limits: &Limits, clients: &mut [Client]) -> Vec<u64> {
+fn settled(limits: &RateLimits, clients: &mut [Client]) -> Vec<u64> {
     run(limits, clients, 20, 0);
     run(limits, clients, 20, 0)
 }

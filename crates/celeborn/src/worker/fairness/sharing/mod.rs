@@ -19,8 +19,8 @@ use std::thread::ThreadId;
 pub use connection::{Connection, Wait};
 use parking_lot::{Mutex, RwLock};
 
-use self::trial::Trial;
-use super::queue::{ReplyQueue, Ticket};
+use self::trial::NetworkTrial;
+use super::queue::{ReplyPermit, ReplyQueue};
 
 /// The cost of a reply in credit, which each push earns: from `DEEP_CUT` to `SLIGHT_CUT` if it is in
 /// the way, and otherwise `GROWTH`, or `SLOW_GROWTH` if its share has a queue already.
@@ -66,7 +66,7 @@ pub struct Sharing {
     is_shared: AtomicBool,
     threads: Box<[Arc<Thread>]>,
     thread_ids: Mutex<Vec<ThreadId>>,
-    trial: Mutex<Trial>,
+    trial: Mutex<NetworkTrial>,
     is_network_paused: AtomicBool,
     /// In this period, a push was in the way only on the network.
     has_shared_network: AtomicBool,
@@ -135,7 +135,7 @@ struct Held {
 }
 
 /// A push that waits for its replica.
-pub struct Forward(Arc<Share>);
+pub struct ReplicaWait(Arc<Share>);
 
 impl Sharing {
     pub fn new(threads: usize) -> Self {
@@ -191,7 +191,7 @@ impl Sharing {
         share: &Share,
         bytes: u64,
         backed_up: Destinations,
-    ) -> Option<Ticket> {
+    ) -> Option<ReplyPermit> {
         let thread = connection.thread_number();
         let own = &share.threads[thread];
         self.threads[thread].pushes.fetch_add(1, Relaxed);
@@ -348,9 +348,9 @@ impl Share {
         }
     }
 
-    pub fn forward(self: &Arc<Self>) -> Forward {
+    pub fn forward(self: &Arc<Self>) -> ReplicaWait {
         self.forwards.fetch_add(1, Relaxed);
-        Forward(self.clone())
+        ReplicaWait(self.clone())
     }
 
     fn destinations(&self) -> u64 {
@@ -407,7 +407,7 @@ impl Waiters {
     }
 }
 
-impl Drop for Forward {
+impl Drop for ReplicaWait {
     fn drop(&mut self) {
         self.0.forwards.fetch_sub(1, Relaxed);
     }

@@ -103,10 +103,10 @@ struct Model {
     threads: Vec<(VecDeque<usize>, Option<usize>, f64)>,
     backlogs: [f64; 2],
     paused: [VecDeque<usize>; 2],
-    forwards: VecDeque<(usize, Destinations, Forward)>,
+    forwards: VecDeque<(usize, Destinations, ReplicaWait)>,
     replica_time: f64,
     /// By user and thread.
-    held: BTreeMap<(usize, usize), VecDeque<(usize, Ticket)>>,
+    held: BTreeMap<(usize, usize), VecDeque<(usize, ReplyPermit)>>,
     next_pushes: BTreeMap<u64, Vec<usize>>,
 }
 
@@ -308,7 +308,7 @@ impl Model {
         self.reply(number, ticket);
     }
 
-    fn reply(&mut self, number: usize, ticket: Option<Ticket>) {
+    fn reply(&mut self, number: usize, ticket: Option<ReplyPermit>) {
         let Client {
             user, connection, ..
         } = &self.clients[number];

@@ -15,7 +15,7 @@ const LONGEST_PAUSE: u32 = 128;
 const PROVEN_AFTER: u32 = 40;
 
 #[derive(Default)]
-pub struct Trial {
+pub struct NetworkTrial {
     rate: f64,
     best_rate: f64,
     good_periods: u32,
@@ -23,7 +23,7 @@ pub struct Trial {
     pause_left: u32,
 }
 
-impl Trial {
+impl NetworkTrial {
     /// Takes the throughput of a period, and says whether to pause during the next.
     pub fn end_period(&mut self, rate: f64, was_shared: bool) -> bool {
         self.rate += (rate - self.rate) / 4.0;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use croupier_storage::remote::{Patience, StoreError, object};
+use croupier_storage::remote::{RetryPolicy, StoreError, object};
 use futures_util::{StreamExt, stream};
 
 use super::{Folder, Registration, Remote};
@@ -16,7 +16,7 @@ use crate::worker::storage::{Commit, Directory, Volume};
 const READ_AT_ONCE: usize = 8;
 const MOST_LONE_FAILURES: u32 = 3;
 /// The store is asked until it answers, or the worker stops.
-const PATIENCE: Patience<'static> = Patience::While(&|| true);
+const RETRIES: RetryPolicy<'static> = RetryPolicy::While(&|| true);
 
 /// A shuffle's folder in the store.
 pub struct Found {
@@ -45,18 +45,14 @@ impl Found {
 }
 
 /// Takes the name over, if commits are durable. Returns the folders, the latest generation first.
-pub async fn survey(
+pub async fn list_folders(
     remote: &Remote,
     registration: &Registration,
 ) -> Result<Vec<Found>, StoreError> {
     if remote.is_durable {
-        registration.take_over(remote, PATIENCE).await?;
+        registration.take_over(remote, RETRIES).await?;
     }
-    let mut names = remote
-        .store
-        .list(&registration.key, PATIENCE)
-        .await?
-        .folders;
+    let mut names = remote.store.list(&registration.key, RETRIES).await?.folders;
     names.retain(|name| name != HOLDERS);
     let read = |name| read_folder(remote, registration, format!("{}/{name}", registration.key));
     let (mut reading, mut all) = (
@@ -75,11 +71,12 @@ async fn read_folder(
     registration: &Registration,
     key: String,
 ) -> Result<Option<Found>, StoreError> {
-    let listing = remote.store.list(&key, PATIENCE).await?;
+    let listing = remote.store.list(&key, RETRIES).await?;
     let owner = match read_record(remote, registration, &format!("{key}/{OWNER}")).await {
         Err(StoreError::Missing(_)) => {
             // Nobody waits for this, and the master comes by too.
-            let _ = folders::clear(&remote.store, &key, listing, Patience::While(&|| false)).await;
+            let _ =
+                folders::clear(&remote.store, &key, listing, RetryPolicy::While(&|| false)).await;
             return Ok(None);
         }
         owner => unless_unreadable(owner),
@@ -116,7 +113,7 @@ async fn read_record(
     let mut lone_failures = 0;
     loop {
         let read =
-            folders::read_record(&remote.store, key, Patience::For(remote.patience / 12)).await;
+            folders::read_record(&remote.store, key, RetryPolicy::For(remote.patience / 12)).await;
         if !matches!(read, Err(StoreError::Denied(_) | StoreError::Failed(_))) {
             return read;
         }

@@ -20,7 +20,7 @@ use tokio::sync::{Notify, SetOnce};
 use tokio::time::{Instant, timeout};
 
 use super::span::SpanFile;
-use super::{Folder, Overflow};
+use super::{Folder, RemoteTier};
 use crate::worker::storage::Directory;
 
 /// The size that S3's guide to performance gives for ranged requests.
@@ -30,7 +30,7 @@ const SPANS_PER_RUN: u64 = 2;
 /// A shuffle that nobody has read for this long no longer narrows the others' windows.
 const READ_FOR: Duration = Duration::from_secs(10);
 
-pub struct Cache {
+pub struct SpanCache {
     pub(super) memory: ArrivalQueue,
     table: Mutex<Table>,
     /// Held by the first of those who wait until spans are no longer in use.
@@ -57,7 +57,7 @@ struct InUse {
 }
 
 /// What a reader lacks.
-pub struct Wanted {
+pub struct MissingSpans {
     pub extents: Vec<Extent>,
     /// Otherwise it can go on with the first of them.
     pub needs_all: bool,
@@ -76,7 +76,7 @@ struct Plan<'a> {
     evicted: Vec<Arc<SpanFile>>,
 }
 
-impl Cache {
+impl SpanCache {
     pub(super) fn new(memory: ArrivalQueue) -> Self {
         Self {
             memory,
@@ -160,7 +160,7 @@ impl Cache {
         &self,
         directory: &Arc<Directory>,
         folder: &Folder,
-        wanted: &Wanted,
+        wanted: &MissingSpans,
     ) -> io::Result<Hold> {
         let in_use = match self.plan(directory, folder, wanted, self.waiting.get() == 0) {
             Some(in_use) => in_use,
@@ -180,7 +180,7 @@ impl Cache {
         &self,
         directory: &Arc<Directory>,
         folder: &Folder,
-        wanted: &Wanted,
+        wanted: &MissingSpans,
     ) -> io::Result<InUse> {
         let _waiting = Counted::new(&self.waiting);
         let _first = self.queue.lock().await;
@@ -200,7 +200,7 @@ impl Cache {
         &self,
         directory: &Arc<Directory>,
         folder: &Folder,
-        wanted: &Wanted,
+        wanted: &MissingSpans,
         may_add: bool,
     ) -> Option<InUse> {
         let (capacity, extents) = (capacity_of(directory), &wanted.extents);
@@ -253,9 +253,9 @@ impl Cache {
         let loads = Vec::from_iter(new.into_iter().map(|span| self.use_spans(vec![span])));
         drop((table, evicted, spans));
         for load in loads {
-            let (directory, overflow) = (directory.clone(), folder.overflow.clone());
+            let (directory, remote_tier) = (directory.clone(), folder.remote_tier.clone());
             (directory.volume.background.clone())
-                .spawn(async move { load_span(&overflow, &directory, &load.spans[0]).await });
+                .spawn(async move { load_span(&remote_tier, &directory, &load.spans[0]).await });
         }
         in_use
     }
@@ -366,14 +366,14 @@ impl Plan<'_> {
     }
 }
 
-async fn load_span(overflow: &Overflow, directory: &Arc<Directory>, span: &Arc<SpanFile>) {
+async fn load_span(remote_tier: &RemoteTier, directory: &Arc<Directory>, span: &Arc<SpanFile>) {
     let outcome = tokio::select! {
-        outcome = span.load(overflow, directory) => outcome,
+        outcome = span.load(remote_tier, directory) => outcome,
         () = directory.expired.raised() => Err(io::Error::other("the shuffle has expired")),
     };
     if outcome.is_err() {
         let id = (directory.serial, span.segment);
-        (overflow.cache.table.lock().spans).remove(id, span.range.start, span);
+        (remote_tier.cache.table.lock().spans).remove(id, span.range.start, span);
     }
     let _ = span.loaded.set(outcome.map_err(Arc::new));
 }

@@ -9,15 +9,15 @@ use std::time::Duration;
 use croupier_base::planted::Bug;
 use croupier_disk::Io;
 use croupier_storage::Extent;
-use croupier_storage::remote::Patience;
+use croupier_storage::remote::RetryPolicy;
 use croupier_storage::remote::object::{self, Sealing};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell};
 use tokio::time::Instant;
 
-use super::local::{Local, Places};
-use super::{Overflow, Registration, Remote};
+use super::local::{Local, SegmentLocations};
+use super::{Registration, Remote, RemoteTier};
 use crate::folders::{self, OWNER};
 use crate::record::{CommitRecord, Owner};
 use crate::worker::storage::{Directory, Volume};
@@ -27,7 +27,7 @@ const DELETE_FOR: Duration = Duration::from_secs(600);
 
 pub struct Folder {
     pub key: String,
-    pub overflow: Arc<Overflow>,
+    pub remote_tier: Arc<RemoteTier>,
     /// `None` for an earlier process's, which takes no more files.
     registration: Option<Arc<Registration>>,
     /// What its `owner` object says.
@@ -36,7 +36,7 @@ pub struct Folder {
     /// The store may have some of it.
     is_begun: AtomicBool,
     pub(super) is_partly_away: AtomicBool,
-    pub(super) places: Mutex<Places>,
+    pub(super) places: Mutex<SegmentLocations>,
     appended: Notify,
     /// The most extents that a file of it has had that was read.
     pub(super) spread: AtomicU32,
@@ -45,7 +45,7 @@ pub struct Folder {
 impl Folder {
     /// One for a new directory, if its volume has a store.
     pub fn new(volume: &Volume, owner: &Owner, generation: u64) -> Option<Self> {
-        let registration = volume.overflow.as_ref()?.remote.registration()?;
+        let registration = volume.remote_tier.as_ref()?.remote.registration()?;
         let name = Directory::name_for(owner, generation, Some(fastrand::u64(..)));
         let key = format!("{}/{name}", registration.key);
         Some(Self {
@@ -60,7 +60,7 @@ impl Folder {
     pub fn found(volume: &Volume, key: String, owner: &Owner, generation: u64) -> Option<Self> {
         Some(Self {
             key,
-            overflow: volume.overflow.clone()?,
+            remote_tier: volume.remote_tier.clone()?,
             registration: None,
             head: CommitRecord {
                 owner: Some(owner.clone()),
@@ -77,7 +77,7 @@ impl Folder {
     }
 
     pub fn remote(&self) -> &Remote {
-        &self.overflow.remote
+        &self.remote_tier.remote
     }
 
     pub fn generation(&self) -> u64 {
@@ -118,7 +118,7 @@ impl Folder {
     pub fn note_found(&self, segment: u32, len: u64, occupied: u64) {
         (self.places.lock().on_disk).insert(
             segment,
-            Local::closed(len, occupied, 0, &self.overflow.spill.passing),
+            Local::closed(len, occupied, 0, &self.remote_tier.spill.passing),
         );
     }
 
@@ -148,7 +148,7 @@ impl Folder {
 
     /// Says whether the segment is open, and may grow to `len`. If not it is closed.
     pub fn begin_append(&self, directory: &Arc<Directory>, segment: u32, len: u64) -> bool {
-        let fits = len <= self.overflow.spill.segment_bytes(&directory.volume);
+        let fits = len <= self.remote_tier.spill.segment_bytes(&directory.volume);
         let mut places = self.places.lock();
         let Some(local) = places.on_disk.get_mut(&segment).filter(|one| one.is_open) else {
             return false;
@@ -174,7 +174,7 @@ impl Folder {
         if let Some((bytes, fingerprint)) = written {
             let local = on_disk.entry(segment).or_insert_with(|| Local {
                 is_open: true,
-                ..Local::closed(0, overhead, outages, &self.overflow.spill.passing)
+                ..Local::closed(0, overhead, outages, &self.remote_tier.spill.passing)
             });
             (local.len, local.occupied) = (local.len + bytes, local.occupied + bytes);
             (local.fingerprint, local.last_use) = (Some(fingerprint), Instant::now());
@@ -188,9 +188,9 @@ impl Folder {
 
     /// With durable commits, tells the store whose shuffle this is before any slot is granted. A
     /// later process then never takes an earlier run's files for this run's.
-    pub async fn announce(&self, patience: Patience<'_>) -> io::Result<()> {
+    pub async fn announce(&self, retries: RetryPolicy<'_>) -> io::Result<()> {
         if self.remote().is_durable && !self.has_owner.initialized() {
-            self.write_owner(patience, true).await?;
+            self.write_owner(retries, true).await?;
         }
         Ok(())
     }
@@ -261,15 +261,16 @@ impl Folder {
         let (key, is_wanted) = (format!("{}/{name}", self.key), || {
             !directory.expired.is_raised()
         });
-        let (store, patience) = (&self.remote().store, Patience::While(&is_wanted));
+        let (store, retries) = (&self.remote().store, RetryPolicy::While(&is_wanted));
         if Bug::EarlyUpload.is_planted() {
             let (store, content) = (store.clone(), record.to_bytes().into());
-            let upload = async move { store.put(&key, content, Patience::For(DELETE_FOR)).await };
+            let upload =
+                async move { store.put(&key, content, RetryPolicy::For(DELETE_FOR)).await };
             directory.volume.background.spawn(upload);
             return Ok(());
         }
-        store.put(&key, record.to_bytes().into(), patience).await?;
-        self.confirm_name(patience).await
+        store.put(&key, record.to_bytes().into(), retries).await?;
+        self.confirm_name(retries).await
     }
 
     /// Goes on in the background.
@@ -279,9 +280,9 @@ impl Folder {
         }
         let (store, key) = (self.remote().store.clone(), self.key.clone());
         volume.background.spawn(async move {
-            let patience = Patience::For(DELETE_FOR);
+            let retries = RetryPolicy::For(DELETE_FOR);
             let clear = async {
-                folders::clear(&store, &key, store.list(&key, patience).await?, patience).await
+                folders::clear(&store, &key, store.list(&key, retries).await?, retries).await
             };
             if let Err(error) = clear.await {
                 tracing::warn!("{error}");
@@ -293,20 +294,20 @@ impl Folder {
         format!("{}/{}", self.key, Directory::segment_name(segment))
     }
 
-    async fn confirm_name(&self, patience: Patience<'_>) -> io::Result<()> {
+    async fn confirm_name(&self, retries: RetryPolicy<'_>) -> io::Result<()> {
         match &self.registration {
-            Some(registration) => registration.confirm(self.remote(), patience).await,
+            Some(registration) => registration.confirm(self.remote(), retries).await,
             None => Ok(()),
         }
     }
 
-    async fn write_owner(&self, patience: Patience<'_>, confirms_name: bool) -> io::Result<()> {
+    async fn write_owner(&self, retries: RetryPolicy<'_>, confirms_name: bool) -> io::Result<()> {
         let write = async || {
             self.is_begun.store(true, Relaxed);
             let (key, head) = (format!("{}/{OWNER}", self.key), self.head.to_bytes());
-            self.remote().store.put(&key, head.into(), patience).await?;
+            self.remote().store.put(&key, head.into(), retries).await?;
             match confirms_name {
-                true => self.confirm_name(patience).await,
+                true => self.confirm_name(retries).await,
                 false => Ok(()),
             }
         };
@@ -315,12 +316,12 @@ impl Folder {
 
     async fn upload(&self, directory: &Arc<Directory>, segment: u32) -> io::Result<()> {
         let (key, is_wanted) = (self.key_of(segment), || !directory.expired.is_raised());
-        let patience = Patience::While(&is_wanted);
-        self.write_owner(patience, false).await?;
+        let retries = RetryPolicy::While(&is_wanted);
+        self.write_owner(retries, false).await?;
         let read = async {
             let (len, written) = self.once_still(segment).await.ok_or(ErrorKind::NotFound)?;
             let lease = self
-                .overflow
+                .remote_tier
                 .spill
                 .memory_for(object::object_len(len))
                 .await;
@@ -347,7 +348,7 @@ impl Folder {
             read = read => read?,
             () = directory.expired.raised() => return Err(ErrorKind::Interrupted.into()),
         };
-        self.remote().store.put(&key, content, patience).await?;
+        self.remote().store.put(&key, content, retries).await?;
         self.places.lock().in_store.insert(segment, len as u32);
         Ok(())
     }

@@ -8,7 +8,7 @@ use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 #[derive(Default)]
-pub struct Places {
+pub struct SegmentLocations {
     pub on_disk: BTreeMap<u32, Local>,
     /// With their lengths. After a restart, a segment that is in neither is sought in the store too.
     pub in_store: BTreeMap<u32, u32>,
@@ -54,7 +54,7 @@ impl Local {
     }
 }
 
-impl Places {
+impl SegmentLocations {
     /// The segment, if readers are to use its file. The store is the safer place once the volume
     /// has had more than its `outages`.
     pub fn readable(&mut self, segment: u32, outages: u64) -> Option<&mut Local> {

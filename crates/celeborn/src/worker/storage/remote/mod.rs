@@ -19,8 +19,8 @@ use croupier_storage::remote::{Operation, RemoteStore, StoreError};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-pub use adoption::{Found, survey};
-pub use cache::{Cache, Wanted};
+pub use adoption::{Found, list_folders};
+pub use cache::{MissingSpans, SpanCache};
 pub use folder::Folder;
 pub use registration::Registration;
 pub use span::SPAN_PREFIX;
@@ -35,35 +35,35 @@ pub struct Remote {
     pub is_durable: bool,
     /// How long clients wait.
     patience: Duration,
-    standing: watch::Sender<Standing>,
+    registrations: watch::Sender<Registrations>,
     is_superseded: AtomicBool,
     /// Of segments that have left the disks.
     pub spilled_bytes: Counter,
 }
 
 #[derive(Default)]
-struct Standing {
+struct Registrations {
     /// One for each cluster that it has been in. New shuffles go to the last.
     all: Vec<Arc<Registration>>,
     /// Registrations whose earlier folders are not known yet.
-    unsurveyed: usize,
+    unlisted: usize,
 }
 
 /// What a storage directory has more with a store behind it.
-pub struct Overflow {
+pub struct RemoteTier {
     pub remote: Arc<Remote>,
     pub spill: Spill,
-    pub cache: Cache,
+    pub cache: SpanCache,
 }
 
-impl Overflow {
+impl RemoteTier {
     pub fn new(context: &Context, remote: &Arc<Remote>) -> Arc<Self> {
         // Shares of its own, so that a disk that hangs keeps no other from the store.
         let share = |pool: &Arc<Pool>| ArrivalQueue::new(&pool.share(0, pool.limit()));
         Arc::new(Self {
             remote: remote.clone(),
             spill: Spill::new(share(&context.memory.uploads)),
-            cache: Cache::new(share(&context.memory.downloads)),
+            cache: SpanCache::new(share(&context.memory.downloads)),
         })
     }
 }
@@ -74,7 +74,7 @@ impl Remote {
             store,
             is_durable,
             patience,
-            standing: watch::Sender::default(),
+            registrations: watch::Sender::default(),
             is_superseded: false.into(),
             spilled_bytes: Counter::default(),
         })
@@ -83,37 +83,40 @@ impl Remote {
     /// Makes `key` the place for new shuffles. Returns its registration if that is new.
     pub fn register(&self, key: String) -> Option<Arc<Registration>> {
         let mut new = None;
-        self.standing.send_modify(|standing| {
-            let known = standing.all.extract_if(.., |one| one.key == key).next();
+        self.registrations.send_modify(|registrations| {
+            let known = registrations
+                .all
+                .extract_if(.., |one| one.key == key)
+                .next();
             new = known.is_none().then(|| Arc::new(Registration::new(key)));
-            standing.unsurveyed += usize::from(new.is_some());
-            standing.all.extend(known.or(new.clone()));
+            registrations.unlisted += usize::from(new.is_some());
+            registrations.all.extend(known.or(new.clone()));
         });
         new
     }
 
     /// What earlier processes left under one registration is in the table of shuffles now.
-    pub fn note_surveyed(&self) {
-        self.standing
-            .send_modify(|standing| standing.unsurveyed -= 1);
+    pub fn note_listed(&self) {
+        self.registrations
+            .send_modify(|registrations| registrations.unlisted -= 1);
     }
 
     pub fn registration(&self) -> Option<Arc<Registration>> {
-        self.standing.borrow().all.last().cloned()
+        self.registrations.borrow().all.last().cloned()
     }
 
     /// Whether the store may have committed files that the worker does not know yet.
     pub fn is_awaited(&self) -> bool {
-        self.is_durable && !self.standing.borrow().is_surveyed()
+        self.is_durable && !self.registrations.borrow().is_listed()
     }
 
     /// Resolves when it is not [awaited](Self::is_awaited), and new shuffles have a place.
     pub async fn ready(&self) {
-        let is_ready = |standing: &Standing| match self.is_durable {
-            true => standing.is_surveyed(),
-            false => !standing.all.is_empty(),
+        let is_ready = |registrations: &Registrations| match self.is_durable {
+            true => registrations.is_listed(),
+            false => !registrations.all.is_empty(),
         };
-        let _ = self.standing.subscribe().wait_for(is_ready).await;
+        let _ = self.registrations.subscribe().wait_for(is_ready).await;
     }
 
     /// Whether a later process has this worker's name.
@@ -140,8 +143,8 @@ impl Remote {
     }
 }
 
-impl Standing {
-    fn is_surveyed(&self) -> bool {
-        !self.all.is_empty() && self.unsurveyed == 0
+impl Registrations {
+    fn is_listed(&self) -> bool {
+        !self.all.is_empty() && self.unlisted == 0
     }
 }

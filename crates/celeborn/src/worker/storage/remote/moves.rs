@@ -86,7 +86,7 @@ impl Spill {
             .get_mut(&segment)
             .filter(|one| !one.is_leaving)?;
         local.is_leaving = true;
-        let (bytes, overflow) = (local.occupied, folder.overflow.clone());
+        let (bytes, remote_tier) = (local.occupied, folder.remote_tier.clone());
         drop(places);
         self.moving_bytes.add(bytes);
         let moving = Counted::new(&self.moves);
@@ -95,9 +95,9 @@ impl Spill {
                 return;
             };
             let has_moved = move_out(&directory, folder, segment).await;
-            overflow.spill.moving_bytes.sub(bytes);
+            remote_tier.spill.moving_bytes.sub(bytes);
             drop(moving);
-            overflow.spill.is_short.notify_one();
+            remote_tier.spill.is_short.notify_one();
             if !has_moved && !directory.expired.is_raised() {
                 sleep(PAUSE).await;
                 if let Some(local) = folder.places.lock().on_disk.get_mut(&segment) {
@@ -126,10 +126,10 @@ async fn move_out(directory: &Arc<Directory>, folder: &Folder, segment: u32) -> 
     }) else {
         return true;
     };
-    let (held, overflow) = (directory.clone(), folder.overflow.clone());
+    let (held, remote_tier) = (directory.clone(), folder.remote_tier.clone());
     let delete = move |io: &Io<'_>| {
         io.forget(&held.file_key(segment));
-        (overflow.spill).vacate(io, &held, &Directory::segment_name(segment), occupied)
+        (remote_tier.spill).vacate(io, &held, &Directory::segment_name(segment), occupied)
     };
     let is_deleted = directory
         .volume

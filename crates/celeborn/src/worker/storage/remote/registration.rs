@@ -10,19 +10,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use croupier_base::host::epoch_millis;
 use croupier_base::planted::Bug;
-use croupier_storage::remote::{Patience, StoreError};
+use croupier_storage::remote::{RetryPolicy, StoreError};
 
 use super::Remote;
 use crate::folders::HOLDERS;
 
 /// A number that grows, and a random one for processes that start together.
-type Holder = (u64, u64);
+type Incarnation = (u64, u64);
 
 pub struct Registration {
     /// The worker's folder.
     pub key: String,
     /// Only with durable commits.
-    holder: OnceLock<Holder>,
+    holder: OnceLock<Incarnation>,
 }
 
 impl Registration {
@@ -35,15 +35,15 @@ impl Registration {
     pub(super) async fn take_over(
         &self,
         remote: &Remote,
-        patience: Patience<'_>,
+        retries: RetryPolicy<'_>,
     ) -> Result<(), StoreError> {
-        let (folder, earlier) = (self.folder(), self.holders(remote, patience).await?);
+        let (folder, earlier) = (self.folder(), self.holders(remote, retries).await?);
         let next = earlier.iter().map(|one| one.0.saturating_add(1)).max();
         // The clock also passes a holder that the master has cleared away.
         let number = next.unwrap_or(0).max(epoch_millis() as u64);
         let own = *self.holder.get_or_init(|| (number, fastrand::u64(..)));
         let key = format!("{folder}/{}", name_of(own));
-        remote.store.put(&key, Bytes::new(), patience).await?;
+        remote.store.put(&key, Bytes::new(), retries).await?;
         let earlier: Vec<_> = earlier
             .into_iter()
             .filter(|&one| one < own)
@@ -51,15 +51,15 @@ impl Registration {
             .collect();
         if !earlier.is_empty() {
             // They do no harm, and the next start tries again.
-            let once = Patience::While(&|| false);
+            let once = RetryPolicy::While(&|| false);
             let _ = remote.store.delete(&folder, &earlier, once).await;
         }
         Ok(())
     }
 
     /// Fails unless no process had superseded this one when the call began.
-    pub async fn confirm(&self, remote: &Remote, patience: Patience<'_>) -> io::Result<()> {
-        let all = self.holders(remote, patience).await?;
+    pub async fn confirm(&self, remote: &Remote, retries: RetryPolicy<'_>) -> io::Result<()> {
+        let all = self.holders(remote, retries).await?;
         if all.iter().max() > self.holder.get() && !remote.is_superseded.swap(true, Relaxed) {
             tracing::warn!(
                 "another process has taken over {} in the store, so this one takes no more files: \
@@ -81,7 +81,7 @@ impl Registration {
         let key = format!("{}/{}", self.folder(), name_of(own));
         let read = remote
             .store
-            .get(&key, None, Patience::While(&|| false), Ok)
+            .get(&key, None, RetryPolicy::While(&|| false), Ok)
             .await;
         matches!(read, Ok(_) | Err(StoreError::Missing(_)))
     }
@@ -89,9 +89,9 @@ impl Registration {
     async fn holders(
         &self,
         remote: &Remote,
-        patience: Patience<'_>,
-    ) -> Result<Vec<Holder>, StoreError> {
-        let listing = remote.store.list(&self.folder(), patience).await?;
+        retries: RetryPolicy<'_>,
+    ) -> Result<Vec<Incarnation>, StoreError> {
+        let listing = remote.store.list(&self.folder(), retries).await?;
         let parse = |(name, _): &(String, u64)| {
             let (number, random) = name.split_once('-')?;
             Some((number.parse().ok()?, random.parse().ok()?))
@@ -104,6 +104,6 @@ impl Registration {
     }
 }
 
-fn name_of((number, random): Holder) -> String {
+fn name_of((number, random): Incarnation) -> String {
     format!("{number}-{random}")
 }

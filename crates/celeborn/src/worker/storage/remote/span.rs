@@ -7,11 +7,11 @@ use std::sync::{Arc, OnceLock, Weak};
 use bytes::Bytes;
 use croupier_base::metrics::Counted;
 use croupier_disk::{FileKey, Io, Tenant};
-use croupier_storage::remote::{Patience, object};
+use croupier_storage::remote::{RetryPolicy, object};
 use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
-use super::Overflow;
+use super::RemoteTier;
 use super::spill::Purpose;
 use crate::worker::storage::Directory;
 
@@ -37,14 +37,14 @@ impl SpanFile {
     /// Returns where its bytes end.
     pub async fn load(
         self: &Arc<Self>,
-        overflow: &Overflow,
+        remote_tier: &RemoteTier,
         directory: &Arc<Directory>,
     ) -> io::Result<u32> {
-        let Overflow {
+        let RemoteTier {
             remote,
             spill,
             cache,
-        } = overflow;
+        } = remote_tier;
         let key = directory
             .folder
             .as_ref()
@@ -57,16 +57,13 @@ impl SpanFile {
             .memory
             .reserve((range.end - range.start) as usize)
             .await;
-        let patience = Patience::For(deadline.saturating_duration_since(Instant::now()));
+        let retries = RetryPolicy::For(deadline.saturating_duration_since(Instant::now()));
         let asked = range.end - range.start;
         let unseal = |sealed: Bytes| match sealed.len() as u64 {
             len if self.is_exact && len < asked => Err(format!("{len} of {asked} bytes have come")),
             _ => object::unseal(&key, self.range.start, &sealed),
         };
-        let blocks = remote
-            .store
-            .get(&key, Some(range), patience, unseal)
-            .await?;
+        let blocks = remote.store.get(&key, Some(range), retries, unseal).await?;
         let len: u64 = blocks.iter().map(|block| block.len() as u64).sum();
         let granted = spill
             .room(directory, len, Purpose::Cache)
@@ -111,14 +108,14 @@ impl Drop for SpanFile {
             directory.volume.disk().clone(),
         );
         let passing =
-            (directory.folder.as_ref()).map(|one| Counted::new(&one.overflow.spill.passing));
+            (directory.folder.as_ref()).map(|one| Counted::new(&one.remote_tier.spill.passing));
         disk.spawn(Tenant::UPKEEP, move |io| {
             let _until_deleted = passing;
             io.forget(&key);
             if let Some(folder) = &directory.folder {
                 // One that cannot be deleted now goes with its directory.
                 let _ = folder
-                    .overflow
+                    .remote_tier
                     .spill
                     .vacate(io, &directory, &name, occupied);
             }

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
-use super::Overflow;
+use super::RemoteTier;
 use super::moves::Coldest;
 use crate::worker::storage::{Allocation, Directory, Limit, Room, Volume};
 
@@ -43,12 +43,12 @@ pub enum Purpose {
 }
 
 /// Room for one file, until it is written.
-pub struct Grant {
+pub struct SpillPermit {
     room: Allocation,
     _passing: Counted,
 }
 
-impl Grant {
+impl SpillPermit {
     pub(super) fn note_written(&self, room: Room) {
         self.room.note_written(room);
     }
@@ -126,7 +126,7 @@ impl Spill {
         directory: &Arc<Directory>,
         bytes: u64,
         purpose: Purpose,
-    ) -> Option<Grant> {
+    ) -> Option<SpillPermit> {
         (self.waiting[purpose as usize].get() == 0)
             .then(|| self.grant(directory, bytes, purpose))?
     }
@@ -138,7 +138,7 @@ impl Spill {
         directory: &Arc<Directory>,
         bytes: u64,
         purpose: Purpose,
-    ) -> Option<Grant> {
+    ) -> Option<SpillPermit> {
         if let Some(room) = self.try_room(directory, bytes, purpose) {
             return Some(room);
         }
@@ -179,7 +179,12 @@ impl Spill {
         Ok(())
     }
 
-    fn grant(&self, directory: &Arc<Directory>, bytes: u64, purpose: Purpose) -> Option<Grant> {
+    fn grant(
+        &self,
+        directory: &Arc<Directory>,
+        bytes: u64,
+        purpose: Purpose,
+    ) -> Option<SpillPermit> {
         let (volume, wanted) = (&directory.volume, room_for(directory, bytes));
         let (left, headroom) = (volume.free().checked_sub(wanted.bytes)?, headroom(volume));
         if purpose == Purpose::Write && left < headroom / 2 {
@@ -192,9 +197,15 @@ impl Spill {
         Some(granted)
     }
 
-    fn allocate(&self, directory: &Arc<Directory>, wanted: Room, limit: Limit) -> Option<Grant> {
+    fn allocate(
+        &self,
+        directory: &Arc<Directory>,
+        wanted: Room,
+        limit: Limit,
+    ) -> Option<SpillPermit> {
         let (room, _passing) = (Allocation::empty(directory), Counted::new(&self.passing));
-        room.grow(wanted, limit).then_some(Grant { room, _passing })
+        room.grow(wanted, limit)
+            .then_some(SpillPermit { room, _passing })
     }
 
     pub(super) fn has_waiters(&self) -> bool {
@@ -203,12 +214,12 @@ impl Spill {
 }
 
 /// Runs for as long as the worker does.
-pub async fn keep_room(volume: Arc<Volume>, overflow: Arc<Overflow>) {
-    let Overflow {
+pub async fn keep_room(volume: Arc<Volume>, remote_tier: Arc<RemoteTier>) {
+    let RemoteTier {
         remote,
         spill,
         cache,
-    } = &*overflow;
+    } = &*remote_tier;
     let mut coldest = Coldest::default();
     // When it last had no waiter that was stuck, and last had room to work in.
     let (mut moved_at, mut roomy_at) = (Instant::now(), Instant::now());

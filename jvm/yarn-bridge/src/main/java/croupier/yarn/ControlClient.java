@@ -89,7 +89,7 @@ final class ControlClient implements Closeable {
     }
   }
 
-  /** A cluster's own settings wait for minutes; the courier retries by itself. */
+  /** A cluster's own settings wait for minutes; the event sender retries by itself. */
   private static Configuration clientConf(Configuration nodeManagerConf) {
     Configuration conf = new Configuration(false);
     RPC.setProtocolEngine(conf, ControlProtocol.class, ProtobufRpcEngine2.class);

@@ -29,7 +29,7 @@ public final class CroupierShuffleService extends AuxiliaryService {
   private static final String OVERLAY = "spark-shuffle-site.xml";
 
   private Backlog backlog;
-  private Courier courier;
+  private EventSender sender;
   private DaemonMetrics metrics;
   private boolean metricsRegistered;
 
@@ -47,7 +47,7 @@ public final class CroupierShuffleService extends AuxiliaryService {
     }
     backlog = new Backlog(stopJournal());
     metrics = new DaemonMetrics(conf.getTrimmed(METRICS_NAMESPACE, "sparkShuffleService"), backlog);
-    courier = new Courier(stateDirectories(conf), conf, backlog, metrics);
+    sender = new EventSender(stateDirectories(conf), conf, backlog, metrics);
     super.serviceInit(nodeManagerConf);
   }
 
@@ -61,7 +61,7 @@ public final class CroupierShuffleService extends AuxiliaryService {
       LOG.warn("Croupier's metrics are not published; set {} in this service's {}: {}",
           METRICS_NAMESPACE, OVERLAY, taken.getMessage());
     }
-    courier.start();
+    sender.start();
     super.serviceStart();
   }
 
@@ -70,8 +70,8 @@ public final class CroupierShuffleService extends AuxiliaryService {
     if (metricsRegistered) {
       DefaultMetricsSystem.instance().unregisterSource(metrics.namespace);
     }
-    if (courier != null) {
-      courier.stop();
+    if (sender != null) {
+      sender.stop();
     }
     super.serviceStop();
   }

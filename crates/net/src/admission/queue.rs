@@ -11,92 +11,92 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-pub(super) struct Lobby {
+pub(super) struct HandshakeQueue {
     capacity: usize,
-    places: Mutex<Places>,
+    entries: Mutex<Entries>,
 }
 
 #[derive(Default)]
-struct Places {
-    /// By ticket, so oldest first. Dropping a sender evicts its connection.
+struct Entries {
+    /// By serial, so oldest first. Dropping a sender evicts its connection.
     by_host: HashMap<IpAddr, BTreeMap<u64, oneshot::Sender<()>>>,
     taken: usize,
-    tickets: u64,
+    next_serial: u64,
 }
 
-/// One connection's place, given up on drop.
-pub(super) struct Place {
-    lobby: Arc<Lobby>,
+/// One connection's place in the queue, given up on drop.
+pub(super) struct QueueEntry {
+    queue: Arc<HandshakeQueue>,
     host: IpAddr,
-    ticket: u64,
+    serial: u64,
     evicted: oneshot::Receiver<()>,
 }
 
-impl Lobby {
+impl HandshakeQueue {
     pub(super) fn new(capacity: usize) -> Arc<Self> {
         Arc::new(Self {
             capacity,
-            places: Mutex::default(),
+            entries: Mutex::default(),
         })
     }
 
-    pub(super) fn enter(self: &Arc<Self>, host: IpAddr) -> Place {
-        let (keeps_place, evicted) = oneshot::channel();
-        let mut places = self.places.lock();
-        let ticket = places.tickets;
-        places.tickets += 1;
-        places.taken += 1;
-        places
+    pub(super) fn enter(self: &Arc<Self>, host: IpAddr) -> QueueEntry {
+        let (keeps_entry, evicted) = oneshot::channel();
+        let mut entries = self.entries.lock();
+        let serial = entries.next_serial;
+        entries.next_serial += 1;
+        entries.taken += 1;
+        entries
             .by_host
             .entry(host)
             .or_default()
-            .insert(ticket, keeps_place);
-        if places.taken > self.capacity {
-            places.evict();
+            .insert(serial, keeps_entry);
+        if entries.taken > self.capacity {
+            entries.evict();
         }
-        Place {
-            lobby: self.clone(),
+        QueueEntry {
+            queue: self.clone(),
             host,
-            ticket,
+            serial,
             evicted,
         }
     }
 
     pub(super) fn taken(&self) -> usize {
-        self.places.lock().taken
+        self.entries.lock().taken
     }
 }
 
-impl Places {
+impl Entries {
     fn evict(&mut self) {
         let candidates = (self.by_host.iter())
             .filter_map(|(&host, own)| Some((Reverse(own.len()), *own.keys().next()?, host)));
-        if let Some((_, ticket, host)) = candidates.min() {
-            self.vacate(host, ticket);
+        if let Some((_, serial, host)) = candidates.min() {
+            self.vacate(host, serial);
         }
     }
 
-    fn vacate(&mut self, host: IpAddr, ticket: u64) {
+    fn vacate(&mut self, host: IpAddr, serial: u64) {
         let Some(own) = self.by_host.get_mut(&host) else {
             return;
         };
-        self.taken -= usize::from(own.remove(&ticket).is_some());
+        self.taken -= usize::from(own.remove(&serial).is_some());
         if own.is_empty() {
             self.by_host.remove(&host);
         }
     }
 }
 
-impl Place {
+impl QueueEntry {
     /// Resolves when the place has gone to another connection.
     pub(super) async fn lost(&mut self) {
         let _ = (&mut self.evicted).await;
     }
 }
 
-impl Drop for Place {
+impl Drop for QueueEntry {
     fn drop(&mut self) {
-        self.lobby.places.lock().vacate(self.host, self.ticket);
+        self.queue.entries.lock().vacate(self.host, self.serial);
     }
 }
 
@@ -108,17 +108,17 @@ mod tests {
 
     #[test]
     fn a_flood_from_one_host_evicts_only_its_own_connections() {
-        let lobby = Lobby::new(3);
-        let mut patient = lobby.enter([10, 0, 0, 1].into());
-        let mut flood: Vec<_> = (0..10).map(|_| lobby.enter([10, 0, 0, 2].into())).collect();
+        let queue = HandshakeQueue::new(3);
+        let mut patient = queue.enter([10, 0, 0, 1].into());
+        let mut flood: Vec<_> = (0..10).map(|_| queue.enter([10, 0, 0, 2].into())).collect();
         let lost = flood
             .iter_mut()
-            .map(|place| place.lost().now_or_never().is_some());
+            .map(|entry| entry.lost().now_or_never().is_some());
         assert!(lost.eq((0..10).map(|age| age < 8)));
         assert!(patient.lost().now_or_never().is_none());
-        assert_eq!(lobby.taken(), 3);
+        assert_eq!(queue.taken(), 3);
         drop((patient, flood));
-        assert_eq!(lobby.taken(), 0);
-        assert!(lobby.places.lock().by_host.is_empty());
+        assert_eq!(queue.taken(), 0);
+        assert!(queue.entries.lock().by_host.is_empty());
     }
 }

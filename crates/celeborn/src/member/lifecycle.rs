@@ -13,13 +13,13 @@ use crate::protocol::pb::{WorkerEvent as Event, WorkerState as State, WorkerStat
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
-pub(super) struct Life {
+pub(super) struct Lifecycle {
     pub state: State,
     /// Milliseconds since 1970.
     since: i64,
 }
 
-impl Life {
+impl Lifecycle {
     pub fn new(state: State) -> Self {
         let since = epoch_millis();
         Self { state, since }
@@ -59,10 +59,10 @@ impl Shared {
 
     fn change_state(&self, next: impl FnOnce(State) -> State) -> Option<State> {
         let mut changed = None;
-        self.life.send_if_modified(|life| {
-            changed = Some(next(life.state)).filter(|&state| state != life.state);
+        self.lifecycle.send_if_modified(|lifecycle| {
+            changed = Some(next(lifecycle.state)).filter(|&state| state != lifecycle.state);
             if let Some(state) = changed {
-                *life = Life::new(state);
+                *lifecycle = Lifecycle::new(state);
                 self.data.set_draining(state != State::Normal);
                 info!("this worker is now {}", Standing::from(state).name());
             }
@@ -73,7 +73,7 @@ impl Shared {
 
     /// Resolves when the worker was told to exit, and has waited for what it should.
     pub(super) async fn finished(&self) {
-        let mut changes = self.life.subscribe();
+        let mut changes = self.lifecycle.subscribe();
         loop {
             let state = changes.borrow_and_update().state;
             // A superseded worker commits nothing more, and its files are its successor's.

@@ -30,13 +30,13 @@ pub enum LogFile {
 }
 
 #[derive(Clone)]
-pub struct Survey {
+pub struct DirectoryScan {
     pub log: LogFile,
     pub storage_key: KeyFile,
     pub control_key: KeyFile,
 }
 
-impl Survey {
+impl DirectoryScan {
     /// Reads the directory. The table is empty unless the log is intact.
     ///
     /// A read error may pass, so it counts as damage only if the caller has run out of patience.
@@ -54,12 +54,12 @@ impl Survey {
             }
             Some(Err(error)) => (LogFile::Damaged(error.to_string()), Table::default()),
         };
-        let survey = Self {
+        let scan = Self {
             log,
             storage_key: KeyFile::read(open(STORAGE_KEY)?)?,
             control_key: KeyFile::read(open(CONTROL_KEY)?)?,
         };
-        Ok((survey, table))
+        Ok((scan, table))
     }
 
     /// What is wrong with the directory, taken alone. A new one has nothing wrong with it.

@@ -12,8 +12,8 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /** The one thread that talks to the daemon: it delivers the backlog and fetches the metrics. */
-final class Courier {
-  private static final Logger LOG = LoggerFactory.getLogger(Courier.class);
+final class EventSender {
+  private static final Logger LOG = LoggerFactory.getLogger(EventSender.class);
 
   private static final long POLL_MILLIS = 2000;
   private static final long RETRY_MILLIS = 500;
@@ -31,7 +31,8 @@ final class Courier {
   private final Set<String> failures = new HashSet<>();
   private long daemonStartedAt;
 
-  Courier(List<Path> stateDirectories, Configuration conf, Backlog backlog, DaemonMetrics metrics) {
+  EventSender(
+      List<Path> stateDirectories, Configuration conf, Backlog backlog, DaemonMetrics metrics) {
     this.stateDirectories = stateDirectories;
     this.conf = conf;
     this.backlog = backlog;

@@ -6,14 +6,14 @@ use super::shuffles::Shuffles;
 use super::storage::Volumes;
 
 /// What a worker stores, as all of its ports see it.
-pub(super) struct Parts {
+pub(super) struct WorkerStorage {
     pub context: Arc<Context>,
     pub volumes: Volumes,
     pub shuffles: Shuffles,
     pub draining: AtomicBool,
 }
 
-impl Parts {
+impl WorkerStorage {
     /// Whether new data is turned away.
     pub fn is_draining(&self) -> bool {
         self.draining.load(SeqCst)

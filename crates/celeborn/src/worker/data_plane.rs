@@ -17,13 +17,13 @@ use super::fetch::Reader;
 use super::listing::{self, OpenSlot};
 use super::memory::Memory;
 use super::metrics::Metrics;
-use super::parts::Parts;
 use super::push::{Pusher, Replicas, Secure};
-use super::runs::Use;
+use super::runs::KeyUse;
 use super::settings::{Config, DURABLE_COMMITS};
 use super::shuffles::{ShuffleStatus, Shuffles};
 use super::storage::Volumes;
 use super::storage::remote::{Remote, keep_room};
+use super::worker_storage::WorkerStorage;
 use super::{adoption, control, report, upkeep};
 use crate::dynamic::Levels;
 use crate::folders;
@@ -45,7 +45,7 @@ pub enum Port {
 
 /// What lies beneath a worker's storage directories, and behind them.
 #[derive(Clone, Default)]
-pub struct Backing {
+pub struct Backends {
     /// For disks that a test controls.
     pub faults: Option<Arc<dyn Faults>>,
     /// Where segments go when the disks run short.
@@ -57,7 +57,7 @@ pub struct Backing {
 pub struct DataPlane(Arc<Inner>);
 
 struct Inner {
-    parts: Arc<Parts>,
+    storage: Arc<WorkerStorage>,
     replicas: Arc<Replicas>,
     reader: Arc<Reader>,
     background: Background,
@@ -84,7 +84,7 @@ impl DataPlane {
         default_dir: &Path,
         secure: Option<Secure>,
     ) -> Result<Self, OpenError> {
-        Self::open_on(settings, default_dir, secure, Backing::default())
+        Self::open_on(settings, default_dir, secure, Backends::default())
     }
 
     /// As [`open`](Self::open), with a store or with faults. With a store it grants no slots until it
@@ -93,7 +93,7 @@ impl DataPlane {
         settings: &Settings,
         default_dir: &Path,
         secure: Option<Secure>,
-        Backing { faults, store }: Backing,
+        Backends { faults, store }: Backends,
     ) -> Result<Self, OpenError> {
         let config = Config::new(settings, default_dir)?;
         if config.is_durable && store.is_none() {
@@ -125,7 +125,7 @@ impl DataPlane {
         });
         let volumes = Volumes::open(&context, disk_options)?;
         let recovered = volumes.recover(&context.metrics.record_reads)?;
-        let parts = Arc::new(Parts {
+        let storage = Arc::new(WorkerStorage {
             shuffles: Shuffles::new(context.memory.slots.clone(), recovered),
             context: context.clone(),
             volumes,
@@ -133,18 +133,18 @@ impl DataPlane {
         });
         context
             .background
-            .spawn(upkeep::watch_volumes(parts.clone()));
+            .spawn(upkeep::watch_volumes(storage.clone()));
         context
             .background
-            .spawn(upkeep::relieve_memory(parts.clone()));
-        (context.background).spawn(upkeep::release_replies(parts.clone()));
-        for volume in &parts.volumes.all {
-            let keep = |overflow| {
+            .spawn(upkeep::relieve_memory(storage.clone()));
+        (context.background).spawn(upkeep::release_replies(storage.clone()));
+        for volume in &storage.volumes.all {
+            let keep = |remote_tier| {
                 context
                     .background
-                    .spawn(keep_room(volume.clone(), overflow))
+                    .spawn(keep_room(volume.clone(), remote_tier))
             };
-            volume.overflow.clone().map(keep);
+            volume.remote_tier.clone().map(keep);
         }
         let dialling = Options {
             input: context.memory.acknowledgements.clone(),
@@ -152,8 +152,8 @@ impl DataPlane {
         };
         Ok(Self(Arc::new(Inner {
             replicas: Replicas::new(context, dialling, secure),
-            reader: Reader::new(parts.clone()),
-            parts,
+            reader: Reader::new(storage.clone()),
+            storage,
             background,
         })))
     }
@@ -161,12 +161,12 @@ impl DataPlane {
     /// Names its folder in the store, and begins to serve what is there. With another cluster or
     /// name, new shuffles go to the new folder.
     pub fn move_in(&self, cluster: &str, worker_name: &str) {
-        let parts = &self.0.parts;
-        if let Some(remote) = &parts.context.remote
+        let storage = &self.0.storage;
+        if let Some(remote) = &storage.context.remote
             && let Some(registration) = remote.register(folders::of_worker(cluster, worker_name))
         {
-            let adopt = adoption::adopt(parts.clone(), remote.clone(), registration);
-            parts.context.background.spawn(adopt);
+            let adopt = adoption::adopt(storage.clone(), remote.clone(), registration);
+            storage.context.background.spawn(adopt);
         }
     }
 
@@ -186,26 +186,30 @@ impl DataPlane {
     }
 
     fn remote(&self) -> Option<&Remote> {
-        self.0.parts.context.remote.as_deref()
+        self.0.storage.context.remote.as_deref()
     }
 
     /// How to run a server for a port, so that it stays inside the worker's budget.
     pub fn net_options(&self, port: Port) -> Options {
-        net_options(&self.0.parts.context, port)
+        net_options(&self.0.storage.context, port)
     }
 
     /// Serves a connection to a data port whose handshakes are over.
     pub async fn serve(&self, port: Port, link: Link, caller: Caller) -> Result<(), Closed> {
         let Inner {
-            parts,
+            storage,
             replicas,
             reader,
             ..
         } = &*self.0;
         match port {
             Port::Push | Port::Replicate => {
-                let pusher =
-                    Pusher::new(parts.clone(), replicas.clone(), caller, port == Port::Push);
+                let pusher = Pusher::new(
+                    storage.clone(),
+                    replicas.clone(),
+                    caller,
+                    port == Port::Push,
+                );
                 pusher.serve(link).await
             }
             Port::Fetch => reader.clone().serve(link, caller).await,
@@ -244,8 +248,10 @@ impl DataPlane {
         run: pb::CurrentRun,
         retired_epochs: u32,
     ) -> Result<pb::ReserveSlotsResponse, RequestError> {
-        let Inner { parts, reader, .. } = &*self.0;
-        control::reserve(parts, reader, caller, request, run, retired_epochs).await
+        let Inner {
+            storage, reader, ..
+        } = &*self.0;
+        control::reserve(storage, reader, caller, request, run, retired_epochs).await
     }
 
     /// Opens a stream and waits for whatever that needs. Not for a thread that runs futures.
@@ -257,30 +263,30 @@ impl DataPlane {
         let (reader, caller, request) = (self.0.reader.clone(), caller.clone(), request.clone());
         let (sender, opened) = std::sync::mpsc::channel();
         let open = async move { sender.send(reader.open(&caller, &request).await).is_ok() };
-        self.0.parts.context.background.spawn(open);
+        self.0.storage.context.background.spawn(open);
         opened.recv().unwrap_or(Err(RequestError::Closed))
     }
 
     /// The storage directories, as a master wants them reported.
     pub fn disks(&self) -> Vec<pb::DiskInfo> {
         self.0
-            .parts
+            .storage
             .volumes
             .all
             .iter()
-            .map(|volume| report::disk_info(&self.0.parts.volumes, volume))
+            .map(|volume| report::disk_info(&self.0.storage.volumes, volume))
             .collect()
     }
 
     /// The condition of the devices beneath them. Only what it may still use counts as free.
     pub fn disk_statuses(&self) -> Vec<croupier_disk::DiskStatus> {
-        report::disk_statuses(&self.0.parts.volumes)
+        report::disk_statuses(&self.0.storage.volumes)
     }
 
     /// The shuffles that have slots or files here.
     pub fn shuffles(&self) -> Vec<ShuffleStatus> {
         self.0
-            .parts
+            .storage
             .shuffles
             .all()
             .iter()
@@ -298,39 +304,39 @@ impl DataPlane {
         self.expire_generation(&reported.key, Some(reported.generation));
     }
 
-    pub(crate) fn current_use(&self, shuffle_key: &str) -> Option<Use> {
-        self.0.parts.shuffles.current_use(shuffle_key)
+    pub(crate) fn current_use(&self, shuffle_key: &str) -> Option<KeyUse> {
+        self.0.storage.shuffles.current_use(shuffle_key)
     }
 
     /// Before it serves: deletes the files that it has found of a use before the `latest`.
-    pub(crate) fn discard_before(&self, shuffle_key: &str, latest: &Use) {
-        self.0.parts.shuffles.discard_before(shuffle_key, latest);
+    pub(crate) fn discard_before(&self, shuffle_key: &str, latest: &KeyUse) {
+        self.0.storage.shuffles.discard_before(shuffle_key, latest);
     }
 
     fn expire_generation(&self, key: &ShuffleKey, generation: Option<u64>) {
-        if let Some(shuffle) = self.0.parts.shuffles.expire(key, generation) {
+        if let Some(shuffle) = self.0.storage.shuffles.expire(key, generation) {
             self.0.reader.forget(&shuffle);
         }
     }
 
     /// While it drains, a worker refuses reservations and answers pushes with a hard split.
     pub fn set_draining(&self, is_draining: bool) {
-        self.0.parts.draining.store(is_draining, SeqCst);
+        self.0.storage.draining.store(is_draining, SeqCst);
     }
 
     /// Takes the dynamic settings, in place of the earlier ones.
     pub fn set_dynamic(&self, levels: Arc<Levels>) {
-        self.0.parts.context.fairness.set_dynamic(levels);
+        self.0.storage.context.fairness.set_dynamic(levels);
     }
 
     /// Slots that were reserved and are not committed yet.
     pub fn open_slots(&self) -> u64 {
-        self.0.parts.context.metrics.open_slots.get()
+        self.0.storage.context.metrics.open_slots.get()
     }
 
     /// Up to so many of them.
     pub fn list_open_slots(&self, most: usize) -> Vec<OpenSlot> {
-        listing::open_slots(&self.0.parts, most)
+        listing::open_slots(&self.0.storage, most)
     }
 
     /// The workers that it has dialled in vain in the last minute, and when.
@@ -341,31 +347,31 @@ impl DataPlane {
     /// Whether new shuffles should go elsewhere: little is left of its table of files, or its
     /// commits need a store that takes nothing.
     pub fn is_near_a_limit(&self) -> bool {
-        let table = self.0.parts.context.memory.slots.pool();
+        let table = self.0.storage.context.memory.slots.pool();
         table.spare() < table.used() / 4
             || (self.remote()).is_some_and(|remote| remote.is_durable && remote.refuses_writes())
     }
 
     /// Its metrics.
     pub fn metrics(&self) -> Vec<Metric> {
-        report::metrics(&self.0.parts)
+        report::metrics(&self.0.storage)
     }
 
     /// Its bytes, waits and failures by application.
     pub fn activity(&self) -> &Activity {
-        &self.0.parts.context.activity
+        &self.0.storage.context.activity
     }
 
     /// Releases all who wait for a sort or an index, and fails later opens.
     pub fn begin_close(&self) {
         self.set_draining(true);
-        self.0.parts.context.closed.raise();
+        self.0.storage.context.closed.raise();
     }
 
     /// Stops its threads and unlocks its directories. Committed files stay.
     pub fn close(&self) {
         self.begin_close();
-        self.0.parts.volumes.close();
+        self.0.storage.volumes.close();
         self.0.background.stop();
     }
 }

@@ -14,15 +14,15 @@ use crate::worker::storage::Directory;
 type Outcome<T> = Result<T, RequestError>;
 type Table<T> = Arc<Mutex<HashMap<Key, watch::Receiver<Option<Outcome<T>>>>>>;
 
-pub struct Joint<T> {
+pub struct SharedTasks<T> {
     table: Table<T>,
     gives_up_at_close: bool,
 }
 
 /// A job's place in the table. While it is held, no second attempt can begin.
-struct Place<T>(Table<T>, Key);
+struct TableEntry<T>(Table<T>, Key);
 
-impl<T: Clone + Send + Sync + 'static> Joint<T> {
+impl<T: Clone + Send + Sync + 'static> SharedTasks<T> {
     /// For work that only readers wait for, and that is given up when the worker begins to stop.
     pub fn for_readers() -> Self {
         Self {
@@ -55,19 +55,19 @@ impl<T: Clone + Send + Sync + 'static> Joint<T> {
         let (publisher, waiter) = watch::channel(None);
         table.insert(key, waiter.clone());
         drop(table);
-        let place = Place(self.table.clone(), key);
+        let entry = TableEntry(self.table.clone(), key);
         let closed = self.gives_up_at_close.then(|| context.closed.clone());
         let (closed, expired) = (closed.unwrap_or_default(), directory.expired.clone());
         context.background.spawn(async move {
             let outcome = unless_ended(&closed, &expired, work).await;
-            drop(place);
+            drop(entry);
             publisher.send_replace(Some(outcome));
         });
         Waiter(waiter)
     }
 }
 
-impl<T> Drop for Place<T> {
+impl<T> Drop for TableEntry<T> {
     fn drop(&mut self) {
         self.0.lock().remove(&self.1);
     }

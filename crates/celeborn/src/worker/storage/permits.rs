@@ -6,20 +6,20 @@ use tokio::sync::Semaphore;
 
 use crate::worker::context::Context;
 
-pub struct Turns {
+pub struct DiskPermits {
     pub sorts: Semaphore,
     pub indexes: Arc<Semaphore>,
     /// Apart from `indexes`, so that no whole file waits for the index of a range.
     pub pages: Arc<Semaphore>,
 }
 
-impl Turns {
+impl DiskPermits {
     pub fn new(context: &Context) -> Arc<Self> {
-        let turns = |count: usize| Semaphore::new(count.min(Semaphore::MAX_PERMITS));
+        let permits = |count: usize| Semaphore::new(count.min(Semaphore::MAX_PERMITS));
         Arc::new(Self {
-            sorts: turns(context.config.sort_threads),
-            pages: turns(context.config.index_threads).into(),
-            indexes: turns(context.config.index_threads).into(),
+            sorts: permits(context.config.sort_threads),
+            pages: permits(context.config.index_threads).into(),
+            indexes: permits(context.config.index_threads).into(),
         })
     }
 }

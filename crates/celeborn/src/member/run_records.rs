@@ -12,7 +12,7 @@ use crate::worker::RETIREMENT;
 /// Beyond it, the record that has been idle for longest is forgotten.
 const MAX_RECORDS: usize = 1 << 14;
 
-pub(super) struct Kept<R> {
+pub(super) struct RunRecords<R> {
     store: Arc<Store>,
     prefix: &'static str,
     entries: BTreeMap<String, Entry<R>>,
@@ -25,7 +25,7 @@ pub(super) struct Entry<R> {
     last_active: Instant,
 }
 
-impl<R: Message + Default + Clone> Kept<R> {
+impl<R: Message + Default + Clone> RunRecords<R> {
     pub fn recall(store: Arc<Store>, prefix: &'static str, now: Instant) -> Self {
         let mut entries = BTreeMap::new();
         store.scan(prefix.as_bytes(), |key, value| {

@@ -1,7 +1,7 @@
 //! One term of this master's leadership, and all that it knows of the cluster meanwhile.
 //!
 //! It is built from the committed records, and dropped with the term. Requests change it at once,
-//! but none is answered before [`Tenure::settle`], so nobody learns what the next leader may not know.
+//! but none is answered before [`LeaderState::settle`], so nobody learns what the next leader may not know.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -18,8 +18,8 @@ use super::drivers::Drivers;
 use super::dynamic::Dynamic;
 use super::keyring::Keyring;
 use super::metrics::Metrics;
-use super::names::Names;
-use super::records::{Journal, Stored};
+use super::names::StoreNames;
+use super::records::{Journal, StoredRecords};
 use super::settings::Config;
 use super::workers::Workers;
 
@@ -29,7 +29,7 @@ const LONGEST_SWEEP_GAP: Duration = Duration::from_secs(2);
 /// How long after an election a request may wait for the first workers.
 const WARM_UP: Duration = Duration::from_secs(10);
 
-pub(super) struct Tenure {
+pub(super) struct LeaderState {
     pub config: Arc<Config>,
     pub metrics: Arc<Metrics>,
     pub cluster: Mutex<Cluster>,
@@ -46,14 +46,14 @@ pub(super) struct Cluster {
     pub applications: Applications,
     pub drivers: Drivers,
     pub dynamic: Dynamic,
-    pub names: Names,
+    pub names: StoreNames,
     pub workers: Workers,
     pub partition_size: u64,
     pub next_quota_review: Instant,
     last_sweep: Instant,
 }
 
-impl Tenure {
+impl LeaderState {
     /// Every time-out starts again, since this master has heard from nobody yet.
     pub fn begin(
         group: &Group,
@@ -61,7 +61,7 @@ impl Tenure {
         config: Arc<Config>,
         metrics: Arc<Metrics>,
     ) -> Self {
-        let (secrets_key, stored) = (keyring.current(group), &mut Stored::default());
+        let (secrets_key, stored) = (keyring.current(group), &mut StoredRecords::default());
         group.scan("", |key, value| stored.read(key, value, &secrets_key));
         let (journal, now) = (Journal::new(secrets_key), Instant::now());
         keyring.share(group, &journal);
@@ -73,7 +73,7 @@ impl Tenure {
             drivers: Drivers::new(&applications, now),
             applications,
             dynamic: Dynamic::recover(stored, journal.clone(), config.sources.clone()),
-            names: Names::recover(stored, journal.clone(), retention),
+            names: StoreNames::recover(stored, journal.clone(), retention),
             workers: Workers::recover(stored, journal.clone(), config.worker_timeout, now),
             partition_size: config.partition_size,
             last_sweep: now,

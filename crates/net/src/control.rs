@@ -24,9 +24,9 @@ pub(crate) type Orders = UnboundedReceiver<(Order, blocking::Sender<()>)>;
 
 /// Each call blocks until the server has obeyed or stopped, which bounds the queue.
 #[derive(Clone)]
-pub struct Remote(UnboundedSender<(Order, blocking::Sender<()>)>);
+pub struct ServerControl(UnboundedSender<(Order, blocking::Sender<()>)>);
 
-impl Remote {
+impl ServerControl {
     pub(crate) fn new() -> (Self, Orders) {
         let (sender, orders) = unbounded_channel();
         (Self(sender), orders)

@@ -3,13 +3,13 @@ use std::ops::Deref;
 use croupier_base::budget::Lease;
 
 /// Something that was read from an index, and the memory that it takes.
-pub struct Paid<T> {
+pub struct Leased<T> {
     value: T,
     /// `None` for what is too small to count, or is counted elsewhere.
     _lease: Option<Lease>,
 }
 
-impl<T> Paid<T> {
+impl<T> Leased<T> {
     pub fn new(value: T, lease: Option<Lease>) -> Self {
         Self {
             value,
@@ -18,7 +18,7 @@ impl<T> Paid<T> {
     }
 }
 
-impl<T> Deref for Paid<T> {
+impl<T> Deref for Leased<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
