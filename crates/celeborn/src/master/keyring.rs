@@ -2,6 +2,7 @@
 //!
 //! Masters share it through the log, sealed under the cluster's secret. Each also keeps it in its
 //! own state store, so that the cluster's secret can be changed while applications run.
+//! The key that seals it in the log is the HMAC-SHA256 of `group/key` by the cluster's secret.
 
 use std::sync::Arc;
 
@@ -10,12 +11,10 @@ use croupier_raft::Group;
 use croupier_state::{Batch, Commit, Store};
 use parking_lot::Mutex;
 
-use super::records::Journal;
+use super::records::{Journal, Key};
 
 /// Its name both in the log and in the state store.
 const RECORD: &str = "group/key";
-
-pub(super) type Key = [u8; 32];
 
 pub(super) struct Keyring {
     store: Arc<Store>,

@@ -1,4 +1,7 @@
 //! Each application's secret, in memory and sealed in the state store.
+//!
+//! A record's key is `secret/` and the application id. Its value is the secret, [`sealed`] under
+//! the storage key with the record's key as the context.
 
 use std::collections::HashMap;
 use std::sync::Arc;
