@@ -19,7 +19,7 @@ use crate::protocol::{
     Bare, MAX_PARTITIONS, ShuffleKey, Status, StorageType, Typed, check_app_id, pb,
 };
 use crate::rpc::{Answer, Rejection};
-use crate::security::Caller;
+use crate::security::{Caller, Received};
 
 const MAX_SHUFFLES_NAMED: usize = 1 << 18;
 /// For a client that does not ask for the packed encoding, as all do from 0.5 on.
@@ -34,15 +34,14 @@ const SUCCESS: i32 = Status::Success as i32;
 
 impl LeaderState {
     /// Answers all but `RequestSlots`. `named` keeps the last application that the connection spoke
-    /// for. Without authentication a worker may use this port too.
+    /// for. In a cluster without secrets a worker may use this port too.
     pub(super) async fn answer_application(
         &self,
-        caller: &Caller,
         named: &Mutex<String>,
-        message: &Bare<'_>,
+        message: &Received<'_>,
     ) -> Answer {
-        let own = async |app_id: &str| self.admit(app_id, caller, named).await;
-        Ok(match message.kind {
+        let own = async |app_id: &str| self.admit(app_id, message.caller(), named).await;
+        Ok(match message.kind()? {
             pb::RegisterApplicationInfo::TYPE => {
                 let info: pb::RegisterApplicationInfo = message.parse()?;
                 own(&info.app_id).await?;
@@ -111,7 +110,7 @@ impl LeaderState {
                 info!("application {app_id} has ended");
                 pb::ApplicationLostResponse { status: SUCCESS }.to_bare()
             }
-            _ => return self.answer_worker(caller, message),
+            _ => return self.answer_worker(message),
         })
     }
 
@@ -122,7 +121,6 @@ impl LeaderState {
         named: &Mutex<String>,
     ) -> Result<(), Rejection> {
         check_app_id(app_id)?;
-        caller.authorize(app_id)?;
         app_id.clone_into(&mut named.lock());
         let admit = |cluster: &mut Cluster, now| cluster.applications.admit(app_id, caller, now);
         Ok(self.contend(app_id, admit).await?)

@@ -10,11 +10,11 @@ use super::from_workers::ids;
 use super::leader_state::{Cluster, LeaderState};
 use crate::protocol::{Bare, DecodeError, ShuffleKey, Typed, WorkerId, check_app_id, pb};
 use crate::rpc::Answer;
-use crate::security::Caller;
+use crate::security::Received;
 
 impl LeaderState {
-    pub(super) async fn answer_master(&self, message: Bare<'_>) -> Answer {
-        Ok(match message.kind {
+    pub(super) async fn answer_master(&self, message: Received<'_>) -> Answer {
+        Ok(match message.kind()? {
             pb::RegisterApplicationRequest::TYPE => {
                 let pb::RegisterApplicationRequest { id, secret } = message.parse()?;
                 check_app_id(&id)?;
@@ -73,7 +73,7 @@ impl LeaderState {
                 })
             }
             pb::ChangeShuffles::TYPE => self.change_shuffles(message.parse()?)?,
-            _ => return self.answer_worker(&Caller::unrestricted(), &message),
+            _ => return self.answer_worker(&message),
         })
     }
 

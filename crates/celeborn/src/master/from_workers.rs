@@ -2,14 +2,13 @@
 
 use super::leader_state::LeaderState;
 use crate::protocol::pb::{self, WorkerState};
-use crate::protocol::{Bare, DecodeError, Typed, WorkerId};
+use crate::protocol::{DecodeError, Typed, WorkerId};
 use crate::rpc::Answer;
-use crate::security::Caller;
+use crate::security::{Denied, Received};
 
 impl LeaderState {
-    pub(super) fn answer_worker(&self, caller: &Caller, message: &Bare<'_>) -> Answer {
-        caller.authorize_internal()?;
-        Ok(match message.kind {
+    pub(super) fn answer_worker(&self, message: &Received<'_>) -> Answer {
+        Ok(match message.kind()? {
             pb::RegisterWorker::TYPE => {
                 let request: pb::RegisterWorker = message.parse()?;
                 let id = request.worker()?;
@@ -72,7 +71,7 @@ impl LeaderState {
                 let secret = String::from_utf8_lossy(secret.expose()).into_owned();
                 pb::ApplicationMeta { app_id, secret }.to_bare()
             }
-            other => return Err(format!("message type {other} is not served on this port").into()),
+            other => return Err(Denied::NotServed(other).into()),
         })
     }
 

@@ -4,8 +4,7 @@ use croupier_auth::sealed;
 use croupier_raft::Change;
 use croupier_state::{Batch, Store};
 
-use super::keyring::Key;
-use super::records::{PREFIX, SECRET};
+use super::records::{Key, PREFIX, SECRET};
 
 /// The records as the log has them: the same, but for the key that seals secrets.
 pub(super) fn read(store: &Store, secrets_key: &Key) -> Vec<Change> {

@@ -15,9 +15,9 @@ use super::Shared;
 use super::leader_state::LeaderState;
 use super::routing::NO_LEADER;
 use super::transport::MAX_MESSAGE_BYTES;
-use crate::protocol::{Bare, Typed, pb};
+use crate::protocol::{Typed, pb};
 use crate::rpc::{self, Answer, FrameLimit, Rejection};
-use crate::security::{Caller, Module};
+use crate::security::{Module, Received};
 
 const INPUT_BYTES: usize = 64 << 20;
 /// Holds the widest offer while it is made, and leaves room for small replies.
@@ -90,12 +90,13 @@ impl Shared {
         if let Some((app_id, leader_state)) = caller.app_id().zip(self.leader_state()) {
             leader_state.apply(|cluster, _| cluster.applications.note_connection(app_id, &caller));
         }
-        let answer = async |message, sender| {
-            let answer = self.answer_application(caller.sent_by(sender), &named, message);
+        let answer = async |message| {
+            let answer = self.answer_application(&named, message);
             (answer.await).inspect_err(|rejection| self.note_rejection(&named.lock(), rejection))
         };
         let outcome = rpc::serve(
             link,
+            &caller,
             &self.options,
             &self.metrics.public,
             FRAME_LIMIT,
@@ -113,22 +114,19 @@ impl Shared {
 
     async fn answer_application(
         &self,
-        caller: Caller,
         named: &Mutex<String>,
-        message: Bare<'static>,
+        message: Received<'static>,
     ) -> Answer {
-        let (caller, message) = (&caller, &message);
+        let (caller, message) = (message.caller(), &message);
         if Bug::StaleLeader.is_planted()
-            && message.kind == pb::HeartbeatFromWorker::TYPE
+            && message.kind()? == pb::HeartbeatFromWorker::TYPE
             && let Some(leader_state) = self.leader_state()
         {
-            return leader_state.answer_worker(caller, message);
+            return leader_state.answer_worker(message);
         }
-        if message.kind != pb::RequestSlots::TYPE {
+        if message.kind()? != pb::RequestSlots::TYPE {
             let work = async |leader_state: Arc<LeaderState>| {
-                leader_state
-                    .answer_application(caller, named, message)
-                    .await
+                leader_state.answer_application(named, message).await
             };
             return self.as_leader(work).await?;
         }
@@ -163,15 +161,15 @@ impl Shared {
     }
 
     async fn serve_worker(&self, link: &mut Link) -> Result<(), Closed> {
-        let caller = &self.security.admit_peer(link, Module::Rpc).await?;
-        let answer = |message: Bare<'static>, _| async move {
-            let work =
-                async |leader_state: Arc<LeaderState>| leader_state.answer_worker(caller, &message);
+        let caller = self.security.admit_peer(link, Module::Rpc).await?;
+        let answer = |message: Received<'static>| async move {
+            let work = async |leader_state: Arc<LeaderState>| leader_state.answer_worker(&message);
             (self.as_leader(work).await?)
                 .inspect_err(|rejection| self.note_rejection("", rejection))
         };
         rpc::serve(
             link,
+            &caller,
             &self.options,
             &self.metrics.internal,
             FRAME_LIMIT,
@@ -181,8 +179,8 @@ impl Shared {
     }
 
     async fn serve_master(&self, link: &mut Link) -> Result<(), Closed> {
-        self.security.admit_master(link).await?;
-        let answer = |message: Bare<'static>, _| async move {
+        let caller = self.security.admit_master(link).await?;
+        let answer = |message: Received<'static>| async move {
             let pb::RaftMessage { body } = message.parse()?;
             let body = self
                 .group
@@ -192,6 +190,7 @@ impl Shared {
         };
         rpc::serve(
             link,
+            &caller,
             &self.raft_options,
             &self.metrics.raft,
             FRAME_LIMIT,

@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use prost::Message;
 use tracing::warn;
 
-use super::keyring::Key;
 use super::reused_ids::ReusedIds;
 use crate::dynamic::{Levels, TagTarget, Tags};
 use crate::protocol::{ShuffleKey, WorkerId, pb};
@@ -31,6 +30,9 @@ const SHUFFLE: &str = "master/shuffle/";
 const WORKER: &str = "master/worker/";
 
 include!(concat!(env!("OUT_DIR"), "/stored.master.rs"));
+
+/// Seals applications' secrets in the records.
+pub(super) type Key = [u8; 32];
 
 /// Everything that earlier leaders left. What cannot be read is adopted from workers again.
 #[derive(Default)]

@@ -12,7 +12,7 @@ use super::leader_state::LeaderState;
 use super::records::SECRET;
 use crate::protocol::{Bare, Typed, control, pb};
 use crate::rpc::{Answer, Rejection};
-use crate::security::Secrets;
+use crate::security::{Caller, Received, Secrets};
 
 /// How long a call waits for a leader. It covers an election, and is short enough that a master
 /// which is cut off from the others does not keep clients from them. Stock clients try 16 times.
@@ -86,7 +86,9 @@ impl Shared {
         request: &[u8],
     ) -> Result<Result<Vec<u8>, CallError>, NotLeader> {
         let work = async |leader_state: Arc<LeaderState>| {
-            leader_state.answer_master(Bare::decode(request)?).await
+            let caller = Caller::master();
+            let message = Received::new(&caller, Bare::decode(request)?);
+            leader_state.answer_master(message).await
         };
         let answer: Answer = self.as_leader(work).await?;
         let refused = |rejection: Rejection| CallError::Refused(rejection.0.message);

@@ -8,9 +8,9 @@ use tokio::time::Instant;
 
 use super::Shared;
 use super::epochs::PriorUse;
-use crate::protocol::{Bare, Status, Typed, check_app_id, pb};
+use crate::protocol::{Status, Typed, check_app_id, pb};
 use crate::rpc::{self, Answer, FrameLimit};
-use crate::security::{Caller, Module};
+use crate::security::{Module, Received};
 use crate::worker::Port;
 
 /// The sockets that a worker listens on.
@@ -75,9 +75,10 @@ impl Shared {
                 if module != Module::Rpc {
                     return data.serve(port, link, caller).await;
                 }
-                let answer = |message, sender| self.answer_driver(caller.sent_by(sender), message);
+                let answer = |message| self.answer_driver(message);
                 rpc::serve(
                     &mut link,
+                    &caller,
                     options,
                     &self.metrics.public,
                     frame_limit(options),
@@ -90,10 +91,11 @@ impl Shared {
                 return data.serve(Port::Replicate, link, caller).await;
             }
             PortRole::Internal => {
-                security.admit_peer(&mut link, Module::Rpc).await?;
-                let answer = |message, _| std::future::ready(self.answer_master(&message));
+                let caller = security.admit_peer(&mut link, Module::Rpc).await?;
+                let answer = |message| std::future::ready(self.answer_master(&message));
                 rpc::serve(
                     &mut link,
+                    &caller,
                     options,
                     &self.metrics.internal,
                     frame_limit(options),
@@ -108,21 +110,21 @@ impl Shared {
         outcome
     }
 
-    async fn answer_driver(&self, caller: Caller, message: Bare<'_>) -> Answer {
-        if message.kind != pb::ReserveSlots::TYPE {
-            return Ok(self.data.answer(&caller, message).await?);
+    async fn answer_driver(&self, message: Received<'_>) -> Answer {
+        if message.kind()? != pb::ReserveSlots::TYPE {
+            return Ok(self.data.answer(message).await?);
         }
         let request: pb::ReserveSlots = message.parse()?;
-        caller.authorize(&request.application_id)?;
+        let caller = message.caller();
         let is_in_touch = *self.in_touch.borrow() != Some(false);
         let run = match check_app_id(&request.application_id) {
-            Ok(()) => self.runs.current(&caller, &request, is_in_touch).await,
+            Ok(()) => self.runs.current(caller, &request, is_in_touch).await,
             Err(_) => pb::CurrentRun::default(),
         };
         let (app_id, epochs) = (request.application_id.clone(), request.epochs());
         let key = format!("{app_id}-{}", request.shuffle_id);
         let retired = self.epochs.retired(&app_id, caller.driver());
-        let reply = self.data.reserve(&caller, request, run, retired).await?;
+        let reply = self.data.reserve(caller, request, run, retired).await?;
         if reply.status == i32::from(Status::Success) {
             let (driver, now) = (caller.driver(), Instant::now());
             let (new, past) = (
@@ -148,7 +150,7 @@ impl Shared {
     }
 
     /// Celeborn's master sends a secret ahead of its application.
-    fn answer_master(&self, message: &Bare) -> Answer {
+    fn answer_master(&self, message: &Received<'_>) -> Answer {
         self.secrets.insert(message.parse()?)?;
         Ok(pb::OneWayMessageResponse {}.to_bare())
     }

@@ -24,6 +24,9 @@ pub trait Typed: prost::Message + Default {
     /// That number.
     const TYPE: i32;
 
+    /// The application that it names, if no other may send it.
+    fn owner(&self) -> Option<&str>;
+
     /// The message with its type.
     fn to_bare(&self) -> Bare<'static> {
         Bare {

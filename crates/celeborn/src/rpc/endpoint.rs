@@ -11,6 +11,7 @@ use super::EndpointMetrics;
 use super::session::{Reply, Session, SessionLimits, malformed, misplaced};
 use crate::protocol::control::{Content, Exception, Request, VERIFIER};
 use crate::protocol::{Bare, Header};
+use crate::security::{Caller, Received};
 
 /// An application commits each of its shuffles on one connection.
 const MAX_UNDER_WAY: usize = 128;
@@ -40,16 +41,17 @@ pub(crate) struct FrameLimit {
     pub origin: &'static str,
 }
 
-/// Serves the endpoint of `metrics` until the connection ends or the server stops. `answer` gets
-/// each message with the address of its sender.
+/// Serves the endpoint of `metrics` until the connection ends or the server stops.
 pub(crate) async fn serve<F: Future<Output = Answer> + Send>(
     link: &mut Link,
+    caller: &Caller,
     options: &Options,
     metrics: &EndpointMetrics,
     frame_limit: FrameLimit,
-    answer: impl Fn(Bare<'static>, Option<String>) -> F + Sync,
+    answer: impl Fn(Received<'static>) -> F + Sync,
 ) -> Result<(), Closed> {
     let endpoint = Endpoint {
+        caller,
         metrics,
         requests: link.account(&options.input),
         replies: link.account(&options.replies),
@@ -74,6 +76,7 @@ pub(crate) async fn serve<F: Future<Output = Answer> + Send>(
 }
 
 struct Endpoint<'a> {
+    caller: &'a Caller,
     metrics: &'a EndpointMetrics,
     requests: Account,
     replies: Account,
@@ -92,7 +95,7 @@ impl<'a> Endpoint<'a> {
     async fn take_requests<F: Future<Output = Answer> + Send + 'a>(
         &self,
         session: &mut Session<'a>,
-        answer: &'a (impl Fn(Bare<'static>, Option<String>) -> F + Sync),
+        answer: &'a (impl Fn(Received<'static>) -> F + Sync),
     ) -> Result<(), Closed> {
         while let Some(len) = session.next_frame().await? {
             let arrived = Instant::now();
@@ -110,17 +113,15 @@ impl<'a> Endpoint<'a> {
                     // The copy takes the place of input that is given back next.
                     let mut _request = self.requests.empty_lease();
                     _request.settle(message.payload.len());
-                    let ticket = ReplyContext {
+                    let context = ReplyContext {
                         id,
                         is_plain,
                         reply,
                         _request,
                     };
-                    let sender = Request::sender(body);
-                    let work = self
-                        .metrics
-                        .measure(arrived, move || answer(message, sender));
-                    let later = work.map(|answer| ticket.reply(answer));
+                    let received = Received::sent_by(self.caller, Request::sender(body), message);
+                    let work = self.metrics.measure(arrived, move || answer(received));
+                    let later = work.map(|answer| context.reply(answer));
                     session.reply_later(later.boxed());
                 }
                 (Ok(Routed::Heartbeat), _) => session.reply(Reply::heartbeat()),

@@ -1,4 +1,4 @@
-//! The one place that decides whether a request may name an application.
+//! Who is at the other end of a connection, and for whom it may speak.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -10,11 +10,20 @@ use croupier_net::admission::{Cause, HandshakeSupervisor, Refusal};
 /// Whom a connection's handshake has shown to be at its other end.
 #[derive(Clone)]
 pub struct Caller {
+    rank: Rank,
     app_id: Option<Arc<str>>,
     driver: Option<Arc<str>>,
     connection: Arc<Connection>,
     /// Where refusals are counted, and whose they are.
     witness: Option<(Arc<HandshakeSupervisor>, IpAddr)>,
+}
+
+/// Each may send what those before it may.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Application,
+    Worker,
+    Master,
 }
 
 /// What the requests of one connection share.
@@ -50,18 +59,19 @@ pub(crate) fn driver_with(secret: &Secret) -> String {
     format!("{:032x}", secret.fingerprint())
 }
 
-/// An application asked for something that is not its own.
+/// A caller asked for something that is not its own.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("application {app_id} is not authorized for {what}")]
+#[error("{who} is not authorized for {what}")]
 pub struct Unauthorized {
-    app_id: Arc<str>,
+    who: String,
     what: &'static str,
 }
 
 impl Caller {
-    /// Anybody while authentication is off, and otherwise a master or a worker.
+    /// One that may name any application: a worker, or a master on a worker's port.
     pub fn unrestricted() -> Self {
         Self {
+            rank: Rank::Worker,
             app_id: None,
             driver: None,
             connection: Arc::default(),
@@ -69,21 +79,34 @@ impl Caller {
         }
     }
 
+    /// This master, or another on the Raft port.
+    pub(crate) fn master() -> Self {
+        Self {
+            rank: Rank::Master,
+            ..Self::unrestricted()
+        }
+    }
+
     /// One that has proved to be this application.
     pub fn application(app_id: &str) -> Self {
         Self {
+            rank: Rank::Application,
             app_id: Some(app_id.into()),
             ..Self::unrestricted()
         }
     }
 
     /// Anybody on a port for applications, while authentication is off.
-    pub(super) fn unproven() -> Self {
+    pub(super) fn unproven(may_be_worker: bool) -> Self {
         let connection = Connection {
             is_of_one_run: true,
             ..Connection::default()
         };
         Self {
+            rank: match may_be_worker {
+                true => Rank::Worker,
+                false => Rank::Application,
+            },
             connection: connection.into(),
             ..Self::unrestricted()
         }
@@ -142,24 +165,33 @@ impl Caller {
     }
 
     /// Every request that names an application, or a stream of one, passes here.
-    pub fn authorize(&self, app_id: &str) -> Result<(), Unauthorized> {
+    pub(crate) fn authorize(&self, app_id: &str) -> Result<(), Unauthorized> {
         match &self.app_id {
-            Some(own) if **own != *app_id => Err(self.refuse(own, "another application's data")),
+            Some(own) if **own != *app_id => Err(self.refuse("another application's data")),
             _ => Ok(()),
         }
     }
 
-    /// Every request that only masters and workers may make passes here.
-    pub fn authorize_internal(&self) -> Result<(), Unauthorized> {
-        match &self.app_id {
-            Some(own) => Err(self.refuse(own, "the requests of masters and workers")),
-            None => Ok(()),
+    pub(super) fn authorize_server(&self) -> Result<(), Unauthorized> {
+        match self.rank >= Rank::Worker {
+            true => Ok(()),
+            false => Err(self.refuse("the requests of masters and workers")),
         }
     }
 
-    fn refuse(&self, own: &Arc<str>, what: &'static str) -> Unauthorized {
-        let app_id = own.clone();
-        let error = Unauthorized { app_id, what };
+    pub(super) fn authorize_master(&self) -> Result<(), Unauthorized> {
+        match self.rank == Rank::Master {
+            true => Ok(()),
+            false => Err(self.refuse("the requests of masters")),
+        }
+    }
+
+    fn refuse(&self, what: &'static str) -> Unauthorized {
+        let who = match &self.app_id {
+            Some(app_id) => format!("application {app_id}"),
+            None => "a caller on this port".to_owned(),
+        };
+        let error = Unauthorized { who, what };
         if let Some((handshakes, peer)) = &self.witness {
             handshakes.note(*peer, Refusal::new(Cause::NotAuthorized, &error));
         }

@@ -2,6 +2,7 @@
 
 mod caller;
 mod handshake;
+mod received;
 mod tls;
 
 use std::sync::Arc;
@@ -16,6 +17,8 @@ pub use caller::{Caller, Unauthorized};
 pub(crate) use caller::{ConnectionRef, are_rivals, driver_with};
 pub(crate) use handshake::Secrets;
 pub use handshake::prove;
+pub(crate) use received::Denied;
+pub use received::Received;
 pub(crate) use tls::Module;
 use tls::Tls;
 
@@ -142,10 +145,11 @@ impl Security {
         secrets: &impl Secrets,
     ) -> Result<Caller, Closed> {
         self.tls.accept(link, module)?;
-        if !self.authenticates {
-            return Ok(Caller::unproven());
-        }
-        let caller = self.authenticate(link, secrets).await?;
+        let caller = match self.authenticates {
+            true => self.authenticate(link, secrets).await?,
+            // Workers may use this port too, unless that would be a way round their secret.
+            false => Caller::unproven(self.workers_secret().is_none()),
+        };
         Ok(caller.seen_by(self.handshakes.clone(), link.peer().ip()))
     }
 
@@ -155,12 +159,14 @@ impl Security {
         link: &mut Link,
         module: Module,
     ) -> Result<Caller, Closed> {
-        self.admit_holder(link, module, self.workers_secret()).await
+        (self.admit_holder(link, module, self.workers_secret())).await?;
+        Ok(Caller::unrestricted())
     }
 
     /// Secures a new connection to the Raft port.
     pub(crate) async fn admit_master(&self, link: &mut Link) -> Result<Caller, Closed> {
-        (self.admit_holder(link, Module::Rpc, self.cluster_secret.as_ref())).await
+        (self.admit_holder(link, Module::Rpc, self.cluster_secret.as_ref())).await?;
+        Ok(Caller::master())
     }
 
     /// Secures a connection that was made to a master or a worker.
@@ -200,12 +206,12 @@ impl Security {
         link: &mut Link,
         module: Module,
         secret: Option<&ClusterSecret>,
-    ) -> Result<Caller, Closed> {
+    ) -> Result<(), Closed> {
         self.tls.accept(link, module)?;
         if let Some(secret) = secret {
             self.authenticate(link, secret).await?;
         }
-        Ok(Caller::unrestricted())
+        Ok(())
     }
 
     async fn present(

@@ -28,7 +28,7 @@ use super::{adoption, control, report, upkeep};
 use crate::dynamic::Levels;
 use crate::folders;
 use crate::protocol::{Bare, ShuffleKey, Typed, WorkerId, pb};
-use crate::security::Caller;
+use crate::security::{Caller, Received};
 
 /// The kinds of port that a worker listens on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -219,12 +219,9 @@ impl DataPlane {
 
     /// Answers `ReserveSlots`, `CommitFiles` or `DestroyWorkerSlots`. What has begun goes on if the
     /// future is dropped.
-    pub async fn answer(
-        &self,
-        caller: &Caller,
-        request: Bare<'_>,
-    ) -> Result<Bare<'static>, RequestError> {
-        Ok(match request.kind {
+    pub async fn answer(&self, request: Received<'_>) -> Result<Bare<'static>, RequestError> {
+        let caller = request.caller();
+        Ok(match request.kind()? {
             pb::ReserveSlots::TYPE => {
                 (self.reserve(caller, request.parse()?, Default::default(), 0))
                     .await?

@@ -6,7 +6,7 @@ use std::time::Duration;
 use croupier_base::settings::SettingError;
 
 use crate::protocol::DecodeError;
-use crate::security::Unauthorized;
+use crate::security::{Denied, Unauthorized};
 
 /// Why a worker cannot start.
 #[derive(Debug, thiserror::Error)]
@@ -44,7 +44,7 @@ pub enum RequestError {
     /// It cannot be read.
     #[error(transparent)]
     Malformed(#[from] DecodeError),
-    /// It names another application.
+    /// It is not the caller's to make.
     #[error(transparent)]
     Unauthorized(#[from] Unauthorized),
     /// Its type belongs elsewhere.
@@ -98,6 +98,16 @@ pub enum RequestError {
     /// A disk failed.
     #[error("cannot read or sort the file: {0}")]
     Io(Arc<io::Error>),
+}
+
+impl From<Denied> for RequestError {
+    fn from(denied: Denied) -> Self {
+        match denied {
+            Denied::Unauthorized(error) => Self::Unauthorized(error),
+            Denied::NotServed(kind) => Self::Unsupported(kind),
+            Denied::Malformed(error) => Self::Malformed(error),
+        }
+    }
 }
 
 impl RequestError {

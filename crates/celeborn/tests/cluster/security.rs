@@ -300,6 +300,29 @@ async fn internal_ports_take_only_the_cluster_s_secret() {
     }
 }
 
+#[tokio::test]
+async fn without_authentication_the_public_port_is_no_way_round_the_cluster_s_secret() {
+    let (host, machine) = (Machine::new(), Machine::new());
+    let directory = tempfile::tempdir().unwrap();
+    let knowing = with_cluster_secret(directory.path(), "ours", settings(&[]));
+    let master = host.master(&knowing);
+    let worker = machine.worker(&knowing, &[host.internal_port()]).await;
+    master.sees(worker.id(), Standing::Available).await;
+
+    let mut wire = Wire::to(host.port()).await;
+    let (join, order) = (
+        pb::RegisterWorker::default(),
+        pb::WorkerEventRequest::default(),
+    );
+    let joining = wire.ask::<pb::RegisterWorkerResponse>(MASTER, &join).await;
+    assert_refused(joining, "not authorized");
+    let ordering = wire.ask::<pb::WorkerEventResponse>(MASTER, &order).await;
+    assert_refused(ordering, "not authorized");
+    let check = pb::CheckWorkersAvailable {};
+    let reply = wire.ask::<pb::CheckWorkersAvailableResponse>(MASTER, &check);
+    assert!(reply.await.unwrap().available);
+}
+
 /// Settings with a new key, whose certificate is also the only one trusted.
 pub fn with_key(path: &Path, mut settings: Settings) -> Settings {
     let made = rcgen::generate_simple_self_signed(["croupier".to_owned()]).unwrap();

@@ -1,7 +1,7 @@
 //! An application id that is used again, with no word from a master, as under Celeborn's.
 
 use croupier_celeborn::protocol::{Location, Status, Typed, pb};
-use croupier_celeborn::security::Caller;
+use croupier_celeborn::security::{Caller, Received};
 
 use crate::support::*;
 
@@ -15,7 +15,12 @@ async fn reserve(worker: &Worker, driver: &Caller, epoch: i32) -> String {
         epoch,
         ..worker.location(0)
     }]);
-    let reply = soon(worker.data_plane.answer(driver, request.to_bare())).await;
+    let reply = soon(
+        worker
+            .data_plane
+            .answer(Received::new(driver, request.to_bare())),
+    )
+    .await;
     let reply: pb::ReserveSlotsResponse = reply.unwrap().parse().unwrap();
     reply.reason
 }

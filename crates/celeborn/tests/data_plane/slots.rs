@@ -2,7 +2,7 @@
 
 use croupier_base::settings::Settings;
 use croupier_celeborn::protocol::{Status, Typed, pb};
-use croupier_celeborn::security::Caller;
+use croupier_celeborn::security::{Caller, Received};
 use croupier_celeborn::worker::DataPlane;
 
 use crate::support::*;
@@ -168,7 +168,7 @@ async fn another_application_can_neither_reserve_nor_commit_nor_destroy() {
     for request in requests {
         let answer = worker
             .data_plane
-            .answer(&Caller::application("app"), request)
+            .answer(Received::new(&Caller::application("app"), request))
             .await;
         assert_says(answer.unwrap_err(), "not authorized");
     }

@@ -7,8 +7,9 @@ use croupier_raft::CallError;
 use crate::dynamic::Level;
 use crate::master::Master;
 use crate::master::leader_state::LeaderState;
-use crate::protocol::{Bare, Typed, pb};
+use crate::protocol::{Typed, pb};
 use crate::rpc::Answer;
+use crate::security::Received;
 
 impl Master {
     /// The dynamic settings and tags in force, from whichever master leads.
@@ -61,8 +62,8 @@ impl Master {
 }
 
 impl LeaderState {
-    pub(in crate::master) fn answer_dynamic(&self, message: &Bare<'_>) -> Answer {
-        match message.kind {
+    pub(in crate::master) fn answer_dynamic(&self, message: &Received<'_>) -> Answer {
+        match message.kind()? {
             pb::ChangeSettings::TYPE => {
                 let change = message.parse()?;
                 self.apply(|cluster, now| {

@@ -36,7 +36,6 @@ pub async fn commit(
         && (remote.is_superseded()
             || (remote.is_awaited() && timeout_at(deadline, remote.ready()).await.is_err()))
     {
-        caller.authorize(&request.application_id)?;
         return Ok(all_failed(request, Status::CommitFileException));
     }
     let shuffle = match storage.shuffles.find(caller, &key) {

@@ -72,7 +72,6 @@ pub async fn reserve(
     run: pb::CurrentRun,
     retired_epochs: u32,
 ) -> Result<pb::ReserveSlotsResponse, RequestError> {
-    caller.authorize(&request.application_id)?;
     let began = Instant::now();
     let outcome = open_slots(storage, reader, caller, &request, &run, retired_epochs).await;
     storage.context.metrics.reserve_time.record(began.elapsed());

@@ -17,9 +17,9 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::CUT_IN_PLACE_UP_TO;
 use super::Reader;
 use super::assembling::Replies;
-use super::open::CUT_IN_PLACE_UP_TO;
 use super::shares::ConnectionResources;
 use crate::protocol::{Header, Typed, pb};
 use crate::rpc::session::Reply;

@@ -16,3 +16,6 @@ mod shares;
 mod streams;
 
 pub(super) use reader::Reader;
+
+/// Cutting a longer index into chunks would keep a network thread for too long.
+const CUT_IN_PLACE_UP_TO: usize = 4096;

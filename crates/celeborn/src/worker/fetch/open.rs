@@ -7,9 +7,9 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use tokio::time::Instant;
 
-use super::Reader;
 use super::credit::{CreditStream, CreditStreams};
 use super::streams::Stream;
+use super::{CUT_IN_PLACE_UP_TO, Reader};
 use crate::protocol::{Status, pb};
 use crate::security::Caller;
 use crate::worker::context::Context;
@@ -17,9 +17,6 @@ use crate::worker::error::RequestError;
 use crate::worker::settings::RangeRead;
 use crate::worker::shuffles::{Shuffle, application_of};
 use crate::worker::storage::{Cut, FileName, Order, Partition};
-
-/// Cutting a longer index into chunks would keep a network thread for too long.
-pub(super) const CUT_IN_PLACE_UP_TO: usize = 4096;
 
 /// One file to open.
 struct FileToOpen<'a> {

@@ -13,7 +13,7 @@ use super::order::ChunkOrder;
 use super::shares::{Accounts, ReaderShares};
 use crate::protocol::{Bare, DecodeError, Header, Legacy, Slice, Typed, pb};
 use crate::rpc::session::{Reply, Session, SessionLimits, malformed, misplaced};
-use crate::security::Caller;
+use crate::security::{Caller, Received};
 use crate::worker::error::RequestError;
 use crate::worker::shuffles::application_of;
 
@@ -45,7 +45,7 @@ impl Reader {
         session.time_chunks(&context.metrics.transfer_time);
         let mut order = ChunkOrder::default();
         while let Some(len) = session.next_frame().await? {
-            let request = Request::decode(session.link.input())?;
+            let request = Request::decode(&caller, session.link.input())?;
             session.link.consume(len);
             match request {
                 Request::Fetch(slice) => {
@@ -197,9 +197,9 @@ impl Reader {
 }
 
 impl Request {
-    fn decode(frame: &[u8]) -> Result<Self, Closed> {
+    fn decode(caller: &Caller, frame: &[u8]) -> Result<Self, Closed> {
         Ok(match Header::decode_frame(frame).map_err(malformed)? {
-            (Header::RpcRequest { id }, body) => Self::of_rpc(id, body)
+            (Header::RpcRequest { id }, body) => Self::of_rpc(caller, id, body)
                 .unwrap_or_else(|error| Self::Answered(Reply::failure(id, error))),
             (Header::ChunkFetchRequest(slice), _) => Self::Fetch(slice),
             (Header::BufferStreamEnd { stream_id }, _) => Self::End(stream_id),
@@ -208,7 +208,7 @@ impl Request {
         })
     }
 
-    fn of_rpc(id: i64, body: &[u8]) -> Result<Self, RequestError> {
+    fn of_rpc(caller: &Caller, id: i64, body: &[u8]) -> Result<Self, RequestError> {
         if Legacy::matches(body) {
             let Legacy::OpenStream {
                 shuffle_key,
@@ -228,8 +228,8 @@ impl Request {
             };
             return Ok(Self::Open(id, Open::Legacy(open)));
         }
-        let message = Bare::decode(body)?;
-        Ok(match message.kind {
+        let message = Received::new(caller, Bare::decode(body)?);
+        Ok(match message.kind()? {
             pb::OpenStream::TYPE => Self::Open(id, Open::Single(message.parse()?)),
             pb::OpenStreamList::TYPE => Self::Open(id, Open::List(message.parse()?)),
             pb::ChunkFetchRequest::TYPE => {

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::protocol::{Bare, Header, Mode, Status, Typed, pb};
 use crate::rpc::session::Reply;
-use crate::security::Caller;
+use crate::security::{Caller, Received};
 use crate::worker::error::RequestError;
 use crate::worker::metrics::Metrics;
 use crate::worker::shuffles::application_of;
@@ -22,7 +22,7 @@ struct Marked {
 
 pub fn answer(storage: &WorkerStorage, caller: &Caller, id: i64, body: &[u8]) -> Reply {
     let (began, context) = (Instant::now(), &storage.context);
-    let marked = match decode(body) {
+    let marked = match decode(caller, body) {
         Ok(marked) => marked,
         Err(error) => return Reply::failure(id, error),
     };
@@ -61,8 +61,8 @@ fn apply(
     Ok(writer.mark(marked.mark, storage.is_draining()))
 }
 
-fn decode(body: &[u8]) -> Result<Marked, RequestError> {
-    let message = Bare::decode(body)?;
+fn decode(caller: &Caller, body: &[u8]) -> Result<Marked, RequestError> {
+    let message = Received::new(caller, Bare::decode(body)?);
     macro_rules! marked {
         ($type:ident, $it:ident => $mark:expr) => {{
             let $it: pb::$type = message.parse()?;
@@ -74,7 +74,7 @@ fn decode(body: &[u8]) -> Result<Marked, RequestError> {
             }
         }};
     }
-    Ok(match message.kind {
+    Ok(match message.kind()? {
         pb::PushDataHandShake::TYPE => marked!(PushDataHandShake, it => Mark::Handshake {
             subpartitions: it.num_partitions,
         }),

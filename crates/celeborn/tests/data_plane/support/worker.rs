@@ -11,7 +11,7 @@ use croupier_celeborn::client::Connection;
 use croupier_celeborn::protocol::{
     Header, Location, Mode, Place, Slice, Status, Typed, WorkerId, pack, pb,
 };
-use croupier_celeborn::security::Caller;
+use croupier_celeborn::security::{Caller, Received};
 use croupier_celeborn::worker::{Backends, DataPlane, Port};
 use croupier_net::{Link, Server};
 use futures_util::future::join;
@@ -241,7 +241,7 @@ impl Worker {
     pub async fn ask<R: Typed>(&self, request: &impl Typed) -> R {
         let reply = soon(
             self.data_plane
-                .answer(&Caller::unrestricted(), request.to_bare()),
+                .answer(Received::new(&Caller::unrestricted(), request.to_bare())),
         )
         .await;
         reply.unwrap().parse().unwrap()
