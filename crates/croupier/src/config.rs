@@ -9,7 +9,7 @@ use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
 use crate::compat::{Known, spark};
 use crate::listeners::{self, Endpoint};
 use crate::yarn::{resource_manager, site::Site};
-use crate::{control, logging, metrics, upgrade};
+use crate::{logging, metrics, upgrade};
 
 const LOCAL_DIRS_KEY: &str = "spark.local.dir";
 pub const STATE_DIRS: Setting<Vec<String>> = Setting::list(
@@ -33,7 +33,7 @@ pub const COMMON: [Declaration; 4] = [
 ];
 
 /// The ports of `serve`.
-pub const ENDPOINTS: [&Endpoint; 3] = [&listeners::SHUFFLE, &listeners::HTTP, &control::ENDPOINT];
+pub const ENDPOINTS: [&Endpoint; 3] = [&listeners::SHUFFLE, &listeners::HTTP, &listeners::CONTROL];
 
 /// Every setting that `serve` reads.
 pub fn declarations() -> Vec<Declaration> {
@@ -112,7 +112,7 @@ impl ServeArgs {
         set(&mut flags, listeners::SHUFFLE.port.key(), self.port);
         set(&mut flags, listeners::SHUFFLE.bind.key(), self.bind);
         set(&mut flags, listeners::HTTP.port.key(), self.http_port);
-        set(&mut flags, control::ENDPOINT.port.key(), self.control_port);
+        set(&mut flags, listeners::CONTROL.port.key(), self.control_port);
         self.node.settings(&flags)
     }
 }

@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tracing::warn;
 
-use crate::health::Health;
+use crate::health::{Health, Readiness};
+use crate::http_access::{Access, MASTER_KEYS, WORKER_KEYS};
 use crate::logging::{self, Log};
 use crate::metrics::{REPORT_INTERVAL, celeborn, process};
-use crate::rest::{Access, MASTER_KEYS, WORKER_KEYS};
 use crate::role::Role;
 use crate::usage::{self, History};
 use crate::{effective, remote_store};
@@ -98,6 +98,14 @@ impl Daemon {
         })
     }
 
+    pub fn health(&self) -> Health {
+        Health::of(&*self.role, &self.store)
+    }
+
+    pub fn readiness(&self) -> Readiness {
+        Readiness::of(&*self.role, &self.health())
+    }
+
     /// The role's metrics and the daemon's own.
     pub fn metrics(&self) -> Vec<Metric> {
         let mut metrics = self.role.metrics();
@@ -119,7 +127,7 @@ impl Daemon {
     fn own_metrics(&self) -> Vec<Metric> {
         let mut metrics = usage::metrics(&*self.role, &self.history);
         metrics.extend(process::metrics());
-        metrics.extend(Health::of(self).metrics());
+        metrics.extend(self.health().metrics());
         metrics.push(self.log.metric());
         metrics.push(Metric::counter(
             "evictedHttpConnections",

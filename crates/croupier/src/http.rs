@@ -13,14 +13,14 @@ use axum::{Json, Router};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
 use crate::daemon::Daemon;
-use crate::health::{Health, Readiness, Status};
 use crate::metrics::{celeborn, json, prometheus};
-use crate::{rest, status};
+use crate::problems::Status;
+use crate::rest::{self, Guarded};
+use crate::status;
 
 const MAX_CONNECTIONS: usize = 32;
 const MAX_HEAD_BYTES: usize = 16 << 10;
@@ -31,7 +31,7 @@ const CONNECTION_DEADLINE: Duration = Duration::from_secs(30);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Those of a daemon whose HTTP port has this number.
-pub fn routes(daemon: &Arc<Daemon>, port: u16) -> io::Result<Router> {
+pub fn routes(daemon: &Arc<Daemon>, port: u16) -> io::Result<Guarded> {
     let routes = Router::new()
         .route("/health", get(health))
         .route("/ready", get(ready))
@@ -47,7 +47,7 @@ pub fn routes(daemon: &Arc<Daemon>, port: u16) -> io::Result<Router> {
 }
 
 /// Serves until the process ends.
-pub async fn serve(listener: TcpListener, routes: Router, daemon: Arc<Daemon>) {
+pub async fn serve(listener: TcpListener, routes: Guarded, daemon: Arc<Daemon>) {
     let mut http = http1::Builder::new();
     http.keep_alive(false)
         .half_close(true)
@@ -67,7 +67,7 @@ pub async fn serve(listener: TcpListener, routes: Router, daemon: Arc<Daemon>) {
             oldest.abort();
             daemon.evicted_http_connections.add(1);
         }
-        let routes = TowerToHyperService::new(routes.clone());
+        let routes = routes.service();
         let service = service_fn(move |mut request: Request<_>| {
             request.extensions_mut().insert(ConnectInfo(peer));
             routes.call(request)
@@ -83,7 +83,7 @@ pub async fn serve(listener: TcpListener, routes: Router, daemon: Arc<Daemon>) {
 }
 
 async fn health(State(daemon): State<Arc<Daemon>>) -> impl IntoResponse {
-    let health = Health::of(&daemon);
+    let health = daemon.health();
     let code = match health.status {
         Status::Ok | Status::Degraded => StatusCode::OK,
         Status::Failed => StatusCode::SERVICE_UNAVAILABLE,
@@ -92,7 +92,7 @@ async fn health(State(daemon): State<Arc<Daemon>>) -> impl IntoResponse {
 }
 
 async fn ready(State(daemon): State<Arc<Daemon>>) -> impl IntoResponse {
-    let readiness = Readiness::of(&daemon);
+    let readiness = daemon.readiness();
     let code = match readiness.ready {
         true => StatusCode::OK,
         false => StatusCode::SERVICE_UNAVAILABLE,

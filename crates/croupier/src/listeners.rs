@@ -39,6 +39,20 @@ pub const HTTP: Endpoint = Endpoint {
     ),
 };
 
+pub const CONTROL: Endpoint = Endpoint {
+    name: "control",
+    port: Setting::port(
+        "croupier.control.port",
+        "7339",
+        "The port for [commands and the YARN bridge](control.md).",
+    ),
+    bind: address(
+        "croupier.control.bind",
+        "127.0.0.1",
+        "The control port's address.",
+    ),
+};
+
 /// An inherited socket with any other name is the shuffle port, so a plain unit needs no name.
 const OTHER_NAMES: [&str; 2] = ["http", "control"];
 

@@ -3,6 +3,8 @@
 mod compat;
 mod config;
 mod control;
+mod control_key;
+mod control_protocol;
 mod daemon;
 mod doctor;
 mod effective;
@@ -10,12 +12,14 @@ mod hadoop;
 mod health;
 mod health_script;
 mod http;
+mod http_access;
 mod import;
 mod inspect;
 mod listeners;
 mod logging;
 mod manuals;
 mod metrics;
+mod problems;
 #[cfg(test)]
 mod reference;
 mod remote;

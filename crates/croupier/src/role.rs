@@ -10,10 +10,10 @@ use croupier_celeborn::member::Member;
 use croupier_ess::{DiskStatus, Error, Handler};
 use croupier_storage::remote::RemoteStore;
 
-use crate::control::protocol::drain_request::Action;
-use crate::control::protocol::{Application, DrainResponse, Shuffle};
-use crate::health::Problem;
+use crate::control_protocol::drain_request::Action;
+use crate::control_protocol::{Application, DrainResponse, Shuffle};
 use crate::metrics::celeborn;
+use crate::problems::Problem;
 use crate::yarn::resource_manager;
 
 /// An answer that may have to wait for the state to be written.

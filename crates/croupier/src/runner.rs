@@ -129,8 +129,10 @@ impl Runner {
         )?);
         let routes = http::routes(&daemon, http.local_addr()?.port())?;
         self.spawn(http::serve(http, routes, daemon.clone()));
-        self.spawn(metrics::keep_sampling(daemon.clone()));
-        self.spawn(metrics::keep_reporting(daemon.clone()));
+        let (interval, measured) = (daemon.report_interval.subscribe(), daemon.clone());
+        let read_metrics = move || measured.metrics();
+        self.spawn(metrics::keep_sampling(read_metrics.clone()));
+        self.spawn(metrics::keep_reporting(interval, read_metrics));
         self.spawn(status::keep_history(daemon.clone()));
         if let Some(store) = daemon.role.remote_store() {
             self.spawn(Probe::new(store.clone()).keep_running());

@@ -13,9 +13,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use crate::error::Error;
+use crate::incoming::IncomingSnapshot;
 use crate::network::{Dialer, Network, PATIENCE};
 use crate::pb::{self, Change, Peer, Profile, Role};
-use crate::service::IncomingSnapshot;
 use crate::storage::{self, Log, LogDirectory, Mirror, Records};
 use crate::system::{ENTRIES_BETWEEN_CHECKPOINTS, ENTRIES_KEPT, with_randomness};
 use crate::types::{LeaderId, Metrics, Types};

@@ -7,6 +7,7 @@
 mod enrolment;
 mod error;
 mod group;
+mod incoming;
 mod leadership;
 mod membership;
 mod network;

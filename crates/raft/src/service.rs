@@ -6,21 +6,14 @@ use tokio::time::Instant;
 
 use crate::error::{CallError, Error};
 use crate::group::{Group, Shared};
+use crate::incoming::IncomingSnapshot;
 use crate::pb::{self, reply::Answer, request::Call};
-use crate::storage::{RecordSet, Snapshot};
+use crate::storage::Snapshot;
 use crate::types::{Applied, Encoded, Entry, LogId, Types, Vote, read, write};
 
 /// Well above what the master's own limits allow its records.
 const MAX_SNAPSHOT_BYTES: usize = 1 << 30;
 pub const DONE: Answer = Answer::Done(pb::Nothing {});
-
-/// The parts of a snapshot that have arrived.
-#[derive(Default)]
-pub struct IncomingSnapshot {
-    of: Option<(Vote, Applied)>,
-    records: RecordSet,
-    bytes: usize,
-}
 
 impl Group {
     /// Answers a request that came to the Raft port. `forwarded` answers what another master has

@@ -10,9 +10,9 @@ use croupier_base::settings::{SettingError, Settings};
 use hadoop_rpc::{BlockingClient, Client, Credentials, Protection, Target};
 
 use super::address;
-use super::key::ControlKey;
 use super::protocol::{ControlProxy, StatusRequest, StatusResponse};
 use crate::config;
+use crate::control_key::ControlKey;
 use crate::yarn::site::Site;
 
 const PATIENCE: Duration = Duration::from_secs(10);

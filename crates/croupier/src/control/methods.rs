@@ -12,12 +12,12 @@ use croupier_raft::{CallError, Peer};
 use hadoop_rpc::{Context, RemoteException};
 use tracing::{debug, info, warn};
 
-use super::key::ControlKey;
 use super::protocol::drain_request::Action;
 use super::protocol::*;
 use super::{metrics, worker_changes};
+use crate::control_key::ControlKey;
 use crate::daemon::Daemon;
-use crate::health::{Health, Readiness};
+use crate::health::Readiness;
 use crate::usage::{self, Usage};
 use crate::{logging, role};
 
@@ -166,12 +166,12 @@ impl Control for Methods {
 
     async fn get_status(&self, _: &Context, _: StatusRequest) -> Outcome<StatusResponse> {
         let applications = self.daemon.role.applications();
-        let health = Health::of(&self.daemon);
+        let health = self.daemon.health();
         let problems = health.problems.into_iter().map(|problem| Problem {
             state: problem.state.to_owned(),
             reason: problem.reason,
         });
-        let Readiness { ready, obstacle } = Readiness::of(&self.daemon);
+        let Readiness { ready, obstacle } = self.daemon.readiness();
         Ok(StatusResponse {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             role: self.daemon.role.name().to_owned(),

@@ -4,10 +4,9 @@ mod address;
 pub mod client;
 mod cluster;
 pub mod commands;
-mod key;
 mod methods;
 mod metrics;
-pub mod protocol;
+mod options;
 mod refresh;
 mod report;
 mod tenant_answers;
@@ -19,30 +18,14 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
-use croupier_base::settings::Setting;
 use hadoop_rpc::refresh::GenericRefresh;
 use hadoop_rpc::{Protection, Router, Server};
 
+use crate::control_key::ControlKey;
+use crate::control_protocol::{self as protocol, Control};
 use crate::daemon::Daemon;
-use crate::listeners::{self, Endpoint};
-pub use key::ControlKey;
 use methods::Methods;
-use protocol::Control;
 use refresh::Refresh;
-
-pub const ENDPOINT: Endpoint = Endpoint {
-    name: "control",
-    port: Setting::port(
-        "croupier.control.port",
-        "7339",
-        "The port for [commands and the YARN bridge](control.md).",
-    ),
-    bind: listeners::address(
-        "croupier.control.bind",
-        "127.0.0.1",
-        "The control port's address.",
-    ),
-};
 
 /// With the other limits, this keeps all that callers can send to a few dozen MiB.
 const MAX_REQUEST_BYTES: usize = 64 << 10;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::builder::NonEmptyStringValueParser;
 
-use super::commands::{Options, Outcome, explain};
+use super::options::{Options, Outcome, explain};
 use super::protocol::{
     ChangeTagRequest, DynamicSetting, ListDynamicSettingsRequest, ListDynamicSettingsResponse,
     ListQuotasRequest, ListTagsRequest, Quota, SetDynamicSettingsRequest, Tag,

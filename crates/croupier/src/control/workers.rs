@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use croupier_celeborn::master::Standing;
 
-use super::commands::{Options, Outcome, WaitFlags, explain, verdict};
+use super::options::{Options, Outcome, WaitFlags, explain, verdict};
 use super::protocol::change_workers_request::Change;
 use super::protocol::{ChangeWorkersRequest, ListWorkersRequest, ListWorkersResponse, Worker};
 use super::report;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use super::finding::Finding;
 use super::plan::{Plan, bad_setting};
-use crate::control::protocol::StatusResponse;
+use crate::control_protocol::StatusResponse;
 use crate::listeners::{ListenError, Listeners};
 
 const SUBJECT: &str = "port";

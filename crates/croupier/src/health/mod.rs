@@ -1,19 +1,18 @@
 //! The verdict behind `/health`, from what other threads last reported. It waits for no disk.
 
 mod metrics;
-pub mod problems;
 mod readiness;
 
 use std::cmp::Reverse;
 use std::path::PathBuf;
 
 use croupier_ess::DiskHealth;
-use croupier_state::Condition;
+use croupier_state::{Condition, Store};
 use serde::Serialize;
 
-pub use self::problems::Problem;
 pub use self::readiness::Readiness;
-use crate::daemon::Daemon;
+use crate::problems::{self, Problem, Status};
+use crate::role::Role;
 
 #[derive(Serialize)]
 pub struct Health {
@@ -22,16 +21,6 @@ pub struct Health {
     pub problems: Vec<Problem>,
     disks: Vec<Disk>,
     state: Vec<StateCopy>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    Ok,
-    /// Something is out of service, and a restart would only hurt the rest.
-    Degraded,
-    /// No disk can be read.
-    Failed,
 }
 
 #[derive(Serialize)]
@@ -55,13 +44,13 @@ struct StateCopy {
 }
 
 impl Health {
-    pub fn of(daemon: &Daemon) -> Self {
-        let (disks, copies) = (daemon.role.disks(), daemon.store.copies());
-        let mut problems = daemon.role.problems();
-        let remote = daemon.role.remote_store();
+    pub fn of(role: &dyn Role, state: &Store) -> Self {
+        let (disks, copies) = (role.disks(), state.copies());
+        let mut problems = role.problems();
+        let remote = role.remote_store();
         problems.extend(remote.and_then(|store| problems::of_remote_store(store)));
         problems.extend(problems::of_disks(&disks));
-        problems.extend(problems::of_state(&copies, daemon.store.unwritten()));
+        problems.extend(problems::of_state(&copies, state.unwritten()));
         problems.sort_by_key(|problem| Reverse(problem.status));
         let status = problems.first().map_or(Status::Ok, |worst| worst.status);
 
@@ -106,16 +95,6 @@ impl Health {
             problems,
             disks: disks.collect(),
             state: state.collect(),
-        }
-    }
-}
-
-impl Status {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Degraded => "degraded",
-            Self::Failed => "failed",
         }
     }
 }

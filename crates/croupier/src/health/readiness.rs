@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use super::problems::DISKS_FULL;
-use super::{Health, Status};
-use crate::daemon::Daemon;
+use super::Health;
+use crate::problems::{DISKS_FULL, Status};
+use crate::role::Role;
 
 #[derive(Serialize)]
 pub struct Readiness {
@@ -14,8 +14,7 @@ pub struct Readiness {
 }
 
 impl Readiness {
-    pub fn of(daemon: &Daemon) -> Self {
-        let (health, role) = (Health::of(daemon), &daemon.role);
+    pub fn of(role: &dyn Role, health: &Health) -> Self {
         // `serve` reads what executors have written, for which it needs no room.
         let needs_room = role.shuffle_service().is_none();
         let obstacle = match health.status {

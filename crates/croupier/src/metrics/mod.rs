@@ -5,14 +5,12 @@ pub mod json;
 pub mod process;
 pub mod prometheus;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use croupier_base::metrics::{Distribution, Metric, Reading};
 use croupier_base::settings::Setting;
+use tokio::sync::watch;
 use tracing::info;
-
-use crate::daemon::Daemon;
 
 pub const REPORT_INTERVAL: Setting<Duration> = Setting::seconds(
     "croupier.metrics.report.interval",
@@ -24,25 +22,24 @@ pub const REPORT_INTERVAL: Setting<Duration> = Setting::seconds(
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Moving averages advance when they are read, so this keeps them true between rare readers.
-pub async fn keep_sampling(daemon: Arc<Daemon>) {
+pub async fn keep_sampling(metrics: impl Fn() -> Vec<Metric>) {
     loop {
         tokio::time::sleep(SAMPLE_INTERVAL).await;
-        daemon
-            .metrics()
-            .iter()
-            .for_each(|metric| drop(metric.read()));
+        metrics().iter().for_each(|metric| drop(metric.read()));
     }
 }
 
 /// Writes the report at the interval in force.
-pub async fn keep_reporting(daemon: Arc<Daemon>) {
-    let mut setting = daemon.report_interval.subscribe();
+pub async fn keep_reporting(
+    mut setting: watch::Receiver<Duration>,
+    metrics: impl Fn() -> Vec<Metric>,
+) {
     loop {
         let interval = *setting.borrow_and_update();
         tokio::select! {
             _ = setting.changed() => {}
             () = tokio::time::sleep(interval), if !interval.is_zero() => {
-                daemon.metrics().iter().for_each(|metric| info!("{}", report_line(metric)));
+                metrics().iter().for_each(|metric| info!("{}", report_line(metric)));
             }
         }
     }

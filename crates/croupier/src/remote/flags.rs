@@ -13,9 +13,9 @@ use super::translation::{self, STORAGE_DIRS_KEY};
 use super::{group, hosts, ports};
 use crate::compat::{Server, celeborn, no_effect};
 use crate::config::{self, STATE_DIRS, list, set};
+use crate::http_access::{Access, MASTER_KEYS, WORKER_KEYS};
 use crate::listeners::Endpoint;
 use crate::remote_store;
-use crate::rest::{Access, MASTER_KEYS, WORKER_KEYS};
 
 /// The flags of `croupier master`.
 #[derive(clap::Args)]

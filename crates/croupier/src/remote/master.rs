@@ -12,12 +12,12 @@ use croupier_storage::remote::RemoteStore;
 
 use super::running_master::{RunningMaster, Sockets};
 use super::{MasterArgs, REPLY_DEADLINE, ports};
-use crate::control::protocol::Application;
+use crate::control_protocol::Application;
 use crate::daemon::{Daemon, SettingsSource};
-use crate::health::{Problem, problems};
 use crate::listeners::Listeners;
 use crate::logging::Log;
 use crate::metrics::celeborn;
+use crate::problems::{self, Problem};
 use crate::role::Role;
 use crate::runner::{self, Runner, StartError};
 use crate::{config, remote_store};

@@ -20,7 +20,7 @@ use croupier_net::Server;
 pub use self::flags::{MasterArgs, WorkerArgs};
 use crate::compat::Known;
 use crate::metrics::celeborn;
-use crate::{config, effective, remote_store, rest};
+use crate::{config, effective, http_access, remote_store};
 
 /// What replies under way get when a process stops. Clients retry the rest.
 const REPLY_DEADLINE: Duration = Duration::from_secs(5);
@@ -35,7 +35,7 @@ pub fn declarations() -> Vec<Declaration> {
         hosts::DECLARATIONS.to_vec(),
         translation::DECLARATIONS.to_vec(),
         remote_store::DECLARATIONS.to_vec(),
-        rest::DECLARATIONS.to_vec(),
+        http_access::DECLARATIONS.to_vec(),
         vec![effective::REDACTION.declaration],
         config::COMMON.to_vec(),
         vec![celeborn::EXTRA_LABELS.declaration],

@@ -7,7 +7,6 @@ use std::ops::Range;
 use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
 use croupier_celeborn::member::{self, Identity};
 
-use crate::control;
 use crate::listeners::{self, Endpoint, ListenError, Listeners};
 
 /// Below those that the kernel gives to outgoing connections, one of which could otherwise take a
@@ -71,11 +70,11 @@ pub const WORKER_HTTP: Endpoint = Endpoint {
 };
 pub const CONTROL: Endpoint = Endpoint {
     port: Setting::port(
-        control::ENDPOINT.port.key(),
+        listeners::CONTROL.port.key(),
         "0",
         "The port for [commands](control.md), which find it through the state directory.",
     ),
-    ..control::ENDPOINT
+    ..listeners::CONTROL
 };
 
 macro_rules! worker_port {

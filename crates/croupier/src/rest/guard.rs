@@ -1,4 +1,5 @@
-//! The one point that every HTTP request to a master or a worker passes.
+//! The one point that every HTTP request passes. Its method decides the rule, so a route that
+//! changes something must not be a `GET`.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use tracing::{debug, info};
 
 use super::wire::{Failure, MAX_BODY_BYTES};
 use super::{DOCUMENT, EMBEDDED};
-use crate::control::ControlKey;
+use crate::control_key::ControlKey;
 use crate::daemon::Daemon;
 
 /// A supervisor's probes have no credentials.
@@ -33,6 +34,10 @@ pub(super) async fn guard(
     let verdict = match method {
         Method::GET | Method::HEAD => {
             admit_reader(&daemon, uri.path(), request.headers()).map(|()| None)
+        }
+        _ if daemon.role.shuffle_service().is_some() => {
+            let allow = [(header::ALLOW, "GET,HEAD")];
+            return (StatusCode::METHOD_NOT_ALLOWED, allow).into_response();
         }
         _ => admit_change(&daemon, request.headers()).map(Some),
     };

@@ -15,21 +15,21 @@ use utoipa_axum::router::OpenApiRouter;
 use super::wire::Failure;
 
 const MAX_LISTINGS: usize = 2;
-/// A smaller reply gives its turn back at once, so that a slow reader holds nobody up.
+/// A smaller reply gives its permit back at once, so that a slow reader holds nobody up.
 const LARGE_BYTES: u64 = 1 << 20;
 
-/// A thread, and the turns to use it. Clones share them.
+/// A thread, and the permits to use it. Clones share them.
 #[derive(Clone)]
 pub struct Listings {
     thread: Arc<Background>,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 impl Listings {
     pub fn start() -> io::Result<Self> {
         Ok(Self {
             thread: Background::start("listings", 1)?.into(),
-            turns: Semaphore::new(MAX_LISTINGS).into(),
+            permits: Semaphore::new(MAX_LISTINGS).into(),
         })
     }
 
@@ -38,38 +38,41 @@ impl Listings {
         &self,
         routes: OpenApiRouter<S>,
     ) -> OpenApiRouter<S> {
-        routes.route_layer(from_fn_with_state(self.clone(), take_turn))
+        routes.route_layer(from_fn_with_state(self.clone(), run_listing))
     }
 }
 
-async fn take_turn(
-    State(Listings { thread, turns }): State<Listings>,
+async fn run_listing(
+    State(Listings { thread, permits }): State<Listings>,
     request: Request,
     next: Next,
 ) -> Result<Response, Failure> {
     if !request.method().is_safe() {
         return Ok(next.run(request).await);
     }
-    let turn = turns.acquire_owned().await.map_err(Failure::internal)?;
-    // The work goes on if its client leaves, so it takes the turn along.
+    let permit = permits.acquire_owned().await.map_err(Failure::internal)?;
+    // The work goes on if its client leaves, so it takes the permit along.
     let work = thread
         .handle()
-        .spawn(async { (next.run(request).await, turn) });
-    let (response, turn) = work.await.map_err(Failure::internal)?;
+        .spawn(async { (next.run(request).await, permit) });
+    let (response, permit) = work.await.map_err(Failure::internal)?;
     let (head, mut body) = response.into_parts();
     if body.size_hint().lower() >= LARGE_BYTES {
         let bytes = to_bytes(body, usize::MAX)
             .await
             .map_err(Failure::internal)?;
-        body = Body::from(Bytes::from_owner(Unsent { bytes, _turn: turn }));
+        body = Body::from(Bytes::from_owner(Unsent {
+            bytes,
+            _permit: permit,
+        }));
     }
     Ok(Response::from_parts(head, body))
 }
 
-/// Keeps a turn until the last byte has gone.
+/// Keeps a permit until the last byte has gone.
 struct Unsent {
     bytes: Bytes,
-    _turn: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl AsRef<[u8]> for Unsent {

@@ -1,6 +1,5 @@
-//! Celeborn's REST API, its older routes, and who may call them. docs/rest.md describes them.
+//! Celeborn's REST API, its older routes, and the guard of all routes. docs/rest.md describes them.
 
-mod access;
 mod applications;
 mod dynamic;
 mod format;
@@ -11,7 +10,6 @@ mod member;
 mod process;
 mod text;
 pub mod token;
-mod users;
 mod wire;
 mod worker_data;
 mod workers;
@@ -25,12 +23,12 @@ use axum::routing::get;
 use axum::{Json, Router};
 use croupier_celeborn::master::Master;
 use croupier_celeborn::member::Member;
+use hyper_util::service::TowerToHyperService;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, Info, OpenApi, Ref, ResponseBuilder, Server};
 use utoipa::{PartialSchema, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 
-pub use self::access::{Access, DECLARATIONS, MASTER_KEYS, WORKER_KEYS};
 use self::listings::Listings;
 use self::wire::{Failure, MAX_BODY_BYTES};
 use crate::daemon::Daemon;
@@ -39,10 +37,20 @@ use crate::daemon::Daemon;
 const EMBEDDED: &str = "/master";
 const DOCUMENT: &str = "/openapi.json";
 
+/// Routes behind the guard. The HTTP port serves nothing else, and no route can be added to them.
+pub struct Guarded(Router);
+
+impl Guarded {
+    pub fn service(&self) -> TowerToHyperService<Router> {
+        TowerToHyperService::new(self.0.clone())
+    }
+}
+
 /// Adds the API of the daemon's role to `others`, and puts all of them behind the guard.
-pub fn extend(others: Router, daemon: &Arc<Daemon>) -> io::Result<Router> {
+pub fn extend(others: Router, daemon: &Arc<Daemon>) -> io::Result<Guarded> {
+    let guard = axum::middleware::from_fn_with_state(daemon.clone(), guard::guard);
     let api = match (daemon.role.member(), daemon.role.master()) {
-        (None, None) => return Ok(others),
+        (None, None) => return Ok(Guarded(others.layer(guard))),
         (None, Some(master)) => of_master(daemon, master, &Listings::start()?, "/"),
         (Some(member), None) => of_worker(daemon, member, &Listings::start()?),
         (Some(member), Some(master)) => {
@@ -51,11 +59,9 @@ pub fn extend(others: Router, daemon: &Arc<Daemon>) -> io::Result<Router> {
             of_worker(daemon, member, listings).nest(EMBEDDED, embedded)
         }
     };
-    let guard = axum::middleware::from_fn_with_state(daemon.clone(), guard::guard);
     let all = others.merge(api).fallback(not_found);
-    Ok(all
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(guard))
+    let all = all.layer(DefaultBodyLimit::max(MAX_BODY_BYTES));
+    Ok(Guarded(all.layer(guard)))
 }
 
 fn of_master(daemon: &Arc<Daemon>, master: &Master, listings: &Listings, base: &str) -> Router {

@@ -3,8 +3,8 @@
 use std::error::Error;
 use std::io::{self, Write};
 
-use crate::control::ControlKey;
 use crate::control::client::Location;
+use crate::control_key::ControlKey;
 
 /// Prints the token of the first state directory whose key can be read.
 pub fn print(location: &Location) -> Result<(), Box<dyn Error>> {

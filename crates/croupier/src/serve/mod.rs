@@ -11,7 +11,6 @@ use tracing::{info, warn};
 
 use self::service::{POLL_INTERVAL, Ports, Service, Setup, source};
 use crate::config::{self, ServeArgs};
-use crate::control;
 use crate::listeners::{self, Listeners};
 use crate::runner::{self, CLOSE_DEADLINE, Runner, StartError};
 use crate::upgrade::{self, Launcher, Predecessor, Rendezvous, Successor};
@@ -62,7 +61,7 @@ impl<'a> Process<'a> {
         let ports = Ports([
             listeners.open_port(&listeners::SHUFFLE, settings)?,
             listeners.open_port(&listeners::HTTP, settings)?,
-            listeners.open_port(&control::ENDPOINT, settings)?,
+            listeners.open_port(&listeners::CONTROL, settings)?,
         ]);
         let [shuffle, http, control] = ports.copies()?;
         predecessor.iter().try_for_each(Predecessor::claim_state)?;

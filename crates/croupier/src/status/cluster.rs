@@ -10,7 +10,7 @@ use serde::Serialize;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
-use crate::control::protocol::{self, Worker};
+use crate::control_protocol::{self as protocol, Worker};
 use crate::usage::{Quota, Quotas};
 
 /// Covers an election, and leaves time to answer before the HTTP connection's deadline.

@@ -9,7 +9,7 @@ use croupier_celeborn::protocol::pb;
 use serde::Serialize;
 
 use super::cluster::{Answer, Cluster};
-use crate::control::protocol::Worker;
+use crate::control_protocol::Worker;
 use crate::daemon::Daemon;
 use crate::health::Health;
 use crate::remote_store;
@@ -73,7 +73,7 @@ impl Report {
             role: role.name(),
             uptime_seconds: history.uptime().as_secs_f64(),
             window_seconds: WINDOW.as_secs(),
-            health: Health::of(daemon),
+            health: daemon.health(),
             memory: Memory::from(&metrics),
             store: (role.remote_store()).map(|store| remote_store::Report::of(store, &metrics)),
             cluster: answer.map(Answer::cluster),

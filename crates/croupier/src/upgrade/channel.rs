@@ -8,7 +8,7 @@ use std::time::Duration;
 use prost::Message;
 
 use super::UpgradeError;
-use crate::control::ControlKey;
+use crate::control_key::ControlKey;
 
 #[derive(Message)]
 struct Envelope {

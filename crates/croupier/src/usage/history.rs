@@ -11,7 +11,7 @@ use croupier_celeborn::protocol::pb;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::control::protocol::Application;
+use crate::control_protocol::Application;
 use crate::role::Role;
 
 /// Each keeps its place in the [`Activity`], where running applications must find room.

@@ -15,7 +15,7 @@ pub use self::history::{History, Sample};
 pub use self::metrics::metrics;
 pub use self::quota::{Quota, Quotas};
 pub use self::ranking::{Ranking, UserRanking};
-use crate::control::protocol::{self, ListApplicationsResponse, Traffic};
+use crate::control_protocol::{self as protocol, ListApplicationsResponse, Traffic};
 use crate::role::Role;
 
 /// Every application and user, in any order.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use croupier_base::activity::{Figures, Tenant};
 
 use super::{Account, Application, History, Usage, User};
-use crate::control::protocol;
+use crate::control_protocol as protocol;
 use crate::role::Role;
 
 impl Usage {

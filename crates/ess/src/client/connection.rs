@@ -11,8 +11,8 @@ use foldhash::HashMap;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
+use super::Error;
 use super::transport::Transport;
-use super::{Error, Piece};
 use crate::protocol::Frame;
 
 const QUEUED_COMMANDS: usize = 64;
@@ -41,6 +41,20 @@ pub(super) enum Call {
 pub(super) enum Delivery {
     Whole,
     Streamed,
+}
+
+/// Bytes of a fetched block.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Piece {
+    /// The block's place in the request.
+    pub block: usize,
+    /// Where `data` lies in the block. A retry starts an unfinished block again at 0.
+    pub offset: u64,
+    /// Shares a buffer with its neighbours: copy a small piece in order to keep it for long.
+    pub data: Bytes,
+    /// Whether this completes the block, which happens once.
+    pub is_last: bool,
 }
 
 /// `Piece::block` is the chunk's index here. The channel closes if the connection fails.

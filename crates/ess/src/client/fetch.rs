@@ -8,23 +8,9 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 
-use super::connection::{Call, Connection, Delivery, Pieces};
+use super::connection::{Call, Connection, Delivery, Piece, Pieces};
 use super::{Client, Error, encode, open};
 use crate::protocol::{BlockId, Message};
-
-/// Bytes of a fetched block.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Piece {
-    /// The block's place in the request.
-    pub block: usize,
-    /// Where `data` lies in the block. A retry starts an unfinished block again at 0.
-    pub offset: u64,
-    /// Shares a buffer with its neighbours: copy a small piece in order to keep it for long.
-    pub data: Bytes,
-    /// Whether this completes the block, which happens once.
-    pub is_last: bool,
-}
 
 /// Blocks on their way, from [`Client::fetch`] or [`Client::stream`].
 #[must_use = "nothing is requested until the fetch is read"]

@@ -54,9 +54,10 @@ use bytes::Bytes;
 use croupier_base::settings::{SettingError, Settings};
 use tokio::sync::Mutex;
 
+pub use self::connection::Piece;
 use self::connection::{Call, Connection, Delivery};
 pub use self::error::Error;
-pub use self::fetch::{Fetch, Piece};
+pub use self::fetch::Fetch;
 use self::options::Options;
 pub use self::push::MergeId;
 use self::secure::Security;

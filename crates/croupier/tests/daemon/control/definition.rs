@@ -1,6 +1,6 @@
 //! The messages are generated from `control.proto`. The methods are not, so they are compared.
 
-const METHODS: &str = include_str!("../../../src/control/protocol.rs");
+const METHODS: &str = include_str!("../../../src/control_protocol.rs");
 
 #[test]
 fn every_method_is_as_defined() {

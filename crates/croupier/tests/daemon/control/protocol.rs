@@ -16,7 +16,7 @@ use crate::support::{Node, Service, eventually};
 use declared::metric::Kind;
 use declared::*;
 
-#[path = "../../../src/control/protocol.rs"]
+#[path = "../../../src/control_protocol.rs"]
 mod declared;
 
 const BAD_ARGUMENT: &str = "java.lang.IllegalArgumentException";

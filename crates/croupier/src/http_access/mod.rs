@@ -1,4 +1,6 @@
-//! Who may read, and who may make changes.
+//! Who may read the HTTP port, and who may make changes through it.
+
+mod users;
 
 use std::path::{Path, PathBuf};
 
@@ -6,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
 use parking_lot::RwLock;
 
-use super::users::Users;
+use self::users::Users;
 
 const USERS_FILE: Setting<String> = Setting::text(
     "croupier.http.usersFile",
@@ -66,7 +68,7 @@ pub const DECLARATIONS: [Declaration; 6] = [
 /// By default anybody reads, and only the token of the control key makes changes.
 #[derive(Default)]
 pub struct Access {
-    pub(super) takes_basic: bool,
+    pub takes_basic: bool,
     takes_bearer: bool,
     administrators: Vec<String>,
     open_paths: Vec<String>,
@@ -135,20 +137,20 @@ impl Access {
         Ok(())
     }
 
-    pub(super) fn has_users(&self) -> bool {
+    pub fn has_users(&self) -> bool {
         self.takes_basic || self.takes_bearer
     }
 
-    pub(super) fn lets_anybody_read(&self, path: &str) -> bool {
+    pub fn lets_anybody_read(&self, path: &str) -> bool {
         !self.has_users() || self.open_paths.iter().any(|open| open == path)
     }
 
-    pub(super) fn is_administrator(&self, user: &str) -> bool {
+    pub fn is_administrator(&self, user: &str) -> bool {
         self.administrators.iter().any(|name| name == user)
     }
 
     /// The user whom the two words of an `Authorization` header prove.
-    pub(super) fn user(&self, scheme: &str, credentials: &str) -> Option<String> {
+    pub fn user(&self, scheme: &str, credentials: &str) -> Option<String> {
         let users = self.users.read();
         if self.takes_bearer && scheme.eq_ignore_ascii_case("Bearer") {
             users.holder_of(credentials)

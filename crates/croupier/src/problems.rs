@@ -10,11 +10,29 @@ use croupier_state::{Condition, CopyStatus};
 use croupier_storage::remote::{Operation, RemoteStore};
 use serde::Serialize;
 
-use super::Status;
-
-pub(super) const DISKS_FULL: &str = "disks_full";
+pub const DISKS_FULL: &str = "disks_full";
 /// A store that throttles fails single requests all the time.
 const STORE_FAILING_AFTER: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    /// Something is out of service, and a restart would only hurt the rest.
+    Degraded,
+    /// No disk can be read.
+    Failed,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Degraded => "degraded",
+            Self::Failed => "failed",
+        }
+    }
+}
 
 #[derive(Serialize)]
 pub struct Problem {
