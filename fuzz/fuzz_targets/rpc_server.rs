@@ -2,7 +2,7 @@
 #![no_main]
 
 use croupier_fuzz::hadoop::{ENGINE_PREFIXES, frames, router};
-use hadoop_rpc::{Protection, Server, TokenOwner};
+use hadoop_rpc::{Acl, Authorization, Protection, Server, TokenOwner};
 
 /// Delimited request headers.
 const SASL: &[u8] = b"\x08\x08\x02\x10\x00\x18\x41\x22\x00";
@@ -41,6 +41,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     };
     let owner_of = |_: &[u8]| Some(TokenOwner::new("user", b"password"));
     let server = Server::builder().tokens(&[Protection::Privacy], owner_of);
+    let server = match start & 0x40 {
+        0 => server,
+        _ => server.authorization(Authorization::new().allow("w", Acl::parse("*"))),
+    };
     let reads = stream.chunks(usize::from(read_bytes) + 1);
     hadoop_rpc::fuzzing::serve(server.allow_simple(), router(), reads);
 });

@@ -23,6 +23,9 @@ impl RemoteException {
     /// The class for a failure with no better one.
     pub const IO: &str = "java.io.IOException";
 
+    pub(crate) const SASL: &str = "javax.security.sasl.SaslException";
+    pub(crate) const AUTHORIZATION: &str =
+        "org.apache.hadoop.security.authorize.AuthorizationException";
     pub(crate) const RPC_SERVER: &str = "org.apache.hadoop.ipc.RpcServerException";
     pub(crate) const VERSION_MISMATCH: &str = "org.apache.hadoop.ipc.RPC$VersionMismatch";
 

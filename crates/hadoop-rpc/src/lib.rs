@@ -37,37 +37,50 @@
 //! | Send your own Writable types | [`writable`] |
 //! | Work with plain bytes | [`Handler`], [`Client::call`] |
 //! | Authenticate by token | [`ServerBuilder::tokens`], [`Credentials::token`] |
+//! | Authenticate by Kerberos | [`kerberos`] |
+//! | Allow proxy users, or apply service ACLs | [`Authorization`], [`Credentials::on_behalf_of`] |
+//! | Read a cluster's XML files | [`Configuration`] |
 //! | Fail over, or open sockets yourself | [`Target`], [`ClientBuilder`] |
 //! | Call without `async` | [`BlockingClient`] |
 //! | Answer `hdfs dfsadmin -refresh` | [`refresh`] |
 //!
-//! Callers authenticate by SIMPLE or TOKEN. **Kerberos is not supported**, nor are proxy users.
+//! Callers authenticate by SIMPLE, TOKEN or KERBEROS.
 //! Unlike Java's client, one that holds a token never falls back to SIMPLE.
 
+mod authorization;
 mod call;
 mod client;
+mod configuration;
+mod credentials;
 mod exception;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
+pub mod kerberos;
 mod protocol;
 mod security;
 mod server;
+mod thread;
 mod typed;
 pub mod writable;
 
+pub use authorization::{Acl, Authorization};
 pub use bytes;
 pub use call::{Call, Context, Engine, Handler};
 pub use client::{BlockingClient, Client, ClientBuilder, Error, Target};
+pub use configuration::{Configuration, ConfigurationError};
+pub use credentials::Credentials;
 pub use exception::{ErrorCode, RemoteException};
 pub use prost;
 pub use protocol::WireError;
-pub use security::{Authentication, Caller, Credentials, Protection, Token, TokenOwner};
+pub use security::{Authentication, Caller, Protection, Token, TokenOwner};
 pub use server::{Server, ServerBuilder};
 pub use typed::{Proxy, Router, Service, info, refresh};
 
-/// What [`protocol!`] expands to. Not part of the API.
+/// What [`protocol!`] expands to, and what Croupier shares with this crate. Not part of the API.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::configuration::variables::{Unexpanded, expand};
+    pub use crate::configuration::xml::{MAX_FILE_BYTES, local_path, may_exist};
     pub use crate::typed::{Carries, Protobuf, Protocol, Stub, Writable, fingerprint};
 }

@@ -1,4 +1,4 @@
-//! Who a client claims to be, and who a server takes it for.
+//! Tokens, levels of protection, and who a server takes a client for.
 
 use std::hash::{Hash, Hasher};
 
@@ -6,28 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use croupier_auth::Secret;
 use croupier_auth::digest_md5::Qop;
 
-/// The identity a client calls under. Connections are never shared between different ones.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Credentials(pub(crate) Proof);
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Proof {
-    Simple(String),
-    Token(Token, Vec<Qop>),
-}
-
-impl Credentials {
-    /// SIMPLE authentication: the server takes the name on trust.
-    pub fn user(name: impl Into<String>) -> Self {
-        Self(Proof::Simple(name.into()))
-    }
-
-    /// TOKEN authentication, at the first of `protections` that the server offers.
-    /// A server that offers none of them, or no TOKEN at all, is sent no call.
-    pub fn token(token: Token, protections: &[Protection]) -> Self {
-        Self(Proof::Token(token, Protection::qops(protections)))
-    }
-}
+/// Open to every caller, since Java asks it over any connection.
+pub(crate) const INFO_PROTOCOL: &str = "org.apache.hadoop.ipc.ProtocolMetaInfoPB";
 
 /// A Hadoop token. Its kind and service only select it in Java, and are never sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,11 +57,13 @@ pub enum Protection {
     Authentication,
     /// Calls are signed.
     Integrity,
-    /// Calls are signed and encrypted, with the dated ciphers of DIGEST-MD5.
+    /// Calls are signed and encrypted. With a token, the ciphers are the dated ones of DIGEST-MD5.
     Privacy,
 }
 
 impl Protection {
+    pub(crate) const ALL: [Self; 3] = [Self::Authentication, Self::Integrity, Self::Privacy];
+
     pub(crate) fn qops(protections: &[Self]) -> Vec<Qop> {
         let qop = |protection: &Self| match protection {
             Self::Authentication => Qop::Authentication,
@@ -104,10 +86,39 @@ impl Protection {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Caller {
-    /// The user's name.
+    /// The user's name. A principal has been turned into it by the `auth_to_local` rules.
     pub user: String,
     /// How the name was established.
     pub authentication: Authentication,
+    /// The proxy user who calls on behalf of `user`, and whom `authentication` is about.
+    pub real_user: Option<String>,
+    /// The principal whose ticket was shown.
+    pub principal: Option<String>,
+    /// Those that service ACLs leave open, if there are such.
+    pub(crate) protocols: Option<Vec<String>>,
+}
+
+impl Caller {
+    pub(crate) fn new(user: String, authentication: Authentication) -> Self {
+        Self {
+            user,
+            authentication,
+            real_user: None,
+            principal: None,
+            protocols: None,
+        }
+    }
+
+    pub(crate) fn check_access(&self, protocol: &str) -> Result<(), String> {
+        let is_closed = |open: &Vec<String>| !open.iter().any(|one| one == protocol);
+        if self.protocols.as_ref().is_some_and(is_closed) && protocol != INFO_PROTOCOL {
+            let user = &self.user;
+            return Err(format!(
+                "User {user} is not authorized for protocol {protocol}"
+            ));
+        }
+        Ok(())
+    }
 }
 
 /// How a caller was identified.
@@ -118,4 +129,6 @@ pub enum Authentication {
     Simple,
     /// The caller proved to have a token.
     Token(Protection),
+    /// The caller showed a Kerberos ticket.
+    Kerberos(Protection),
 }

@@ -113,14 +113,6 @@ pub fn write_back(file: &File, offset: u64, len: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// Turns read-ahead off for this descriptor. Only a hint, so it cannot fail.
-pub fn advise_random(file: &File) {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::Random);
-    #[cfg(not(target_os = "linux"))]
-    let _ = file;
-}
-
 /// Starts reading a range without waiting for all of it. Only a hint, so it cannot fail.
 pub fn advise_will_need(file: &File, offset: u64, len: u64) {
     #[cfg(target_os = "linux")]

@@ -6,6 +6,7 @@
 
 mod boot;
 mod filesystem;
+pub mod gss;
 mod local;
 mod mounts;
 mod neighbours;
@@ -16,8 +17,7 @@ mod transfer;
 
 pub use boot::{boot_id, boot_time};
 pub use filesystem::{
-    advise_random, advise_will_need, filesystem_id, is_in_memory, is_rotational, mount_id,
-    write_back, xfs_id,
+    advise_will_need, filesystem_id, is_in_memory, is_rotational, mount_id, write_back, xfs_id,
 };
 pub use local::{
     LocalPeer, abstract_address, local_peer, receive_with_descriptor, send_with_descriptor,

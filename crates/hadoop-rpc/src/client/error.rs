@@ -2,6 +2,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::kerberos::KerberosError;
 use crate::{ErrorCode, RemoteException, WireError};
 
 /// Why a call failed.
@@ -29,6 +30,9 @@ pub enum Error {
     /// that it knows the token. The call was not sent.
     #[error("cannot authenticate: {0}")]
     Authentication(String),
+    /// No ticket could be had, or the server did not take it. The call was not sent.
+    #[error(transparent)]
+    Kerberos(#[from] KerberosError),
     /// The request could not be encoded, or the reply decoded.
     #[error("bad message: {0}")]
     Wire(#[from] WireError),
@@ -53,13 +57,14 @@ impl Error {
     }
 }
 
-pub(super) const NO_KERBEROS: &str = " (this client does not support Kerberos)";
+pub(super) const NEEDS_KERBEROS: &str =
+    " (the server takes Kerberos, and this client has no login)";
 
 /// A server that refuses SIMPLE lists what it would take only in its message.
 fn kerberos_hint(exception: &RemoteException) -> &'static str {
     let is_refusal = exception.code == Some(ErrorCode::FatalUnauthorized);
     if is_refusal && exception.message.contains("KERBEROS") {
-        NO_KERBEROS
+        NEEDS_KERBEROS
     } else {
         ""
     }

@@ -7,12 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::Error;
 use super::connection::{Connection, Settings, Ticket};
-use super::handshake::{Link, Socket};
+use super::handshake::{Link, Opening, Socket};
 use crate::Credentials;
+
+/// Stands for any longer time-out, which could overflow an instant.
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
 type Connecting = Pin<Box<dyn Future<Output = io::Result<Box<dyn Socket>>> + Send>>;
 pub type Connector = Box<dyn Fn(String) -> Connecting + Send + Sync>;
@@ -37,13 +40,15 @@ pub struct Pool {
 impl Pool {
     /// A place for `call_id` on the connection for `key`, which is opened if need be.
     pub async fn join(&self, key: &Key, call_id: i32) -> Result<Ticket, Error> {
-        let slot = self.slot(key);
+        let (slot, began) = (self.slot(key), Instant::now());
         let joining = async {
             let mut slot = slot.lock().await;
             if let Some(ticket) = slot.as_ref().and_then(|open| open.join(call_id)) {
                 return Ok(ticket);
             }
-            let link = self.open(key).await?;
+            // A little before the whole, so that a silent KDC is not taken for a silent server.
+            let ticket_time = self.connect_timeout.min(LONGEST_WAIT) / 10 * 9;
+            let link = self.open(key, began + ticket_time).await?;
             let (connection, ticket) = Connection::start(link, self.settings.clone(), call_id);
             *slot = Some(connection);
             Ok(ticket)
@@ -59,11 +64,18 @@ impl Pool {
         })
     }
 
-    async fn open(&self, key: &Key) -> Result<Link, Error> {
+    async fn open(&self, key: &Key, ticket_deadline: Instant) -> Result<Link, Error> {
         let socket = (self.connector)(key.address.to_string()).await;
         let socket = socket.map_err(Error::disconnected)?;
-        let client_id = self.settings.client_id.clone();
-        Link::open(socket, &key.protocol, &key.credentials, client_id).await
+        let opening = Opening {
+            address: &key.address,
+            protocol: &key.protocol,
+            credentials: &key.credentials,
+            client_id: self.settings.client_id.clone(),
+            ticket_deadline,
+        };
+        // Few calls open a connection, so the others need not carry its large future.
+        Box::pin(Link::open(socket, opening)).await
     }
 
     fn slot(&self, key: &Key) -> Arc<Slot> {

@@ -1,16 +1,15 @@
 //! Length-prefixed frames, inside SASL wrapping once that is agreed.
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use croupier_auth::digest_md5::{Unwrapper, Wrapper};
 use prost::Message;
 
 use super::messages::{RpcRequestHeaderProto, RpcSaslProto, SaslState};
-use super::{SASL_CALL_ID, WireError, put_delimited, take_bytes, take_delimited};
+use super::{SASL_CALL_ID, Unwrap, WireError, Wrap, put_delimited, take_bytes, take_delimited};
 
 const READ_BYTES: usize = 16 << 10;
 /// A buffer that grew beyond this for one large frame is given back.
 const KEPT_BYTES: usize = 1 << 20;
-/// Stays under the 64 KiB that DIGEST-MD5 peers announce.
+/// Stays under the 64 KiB that SASL peers announce.
 const WRAPPED_TEXT_BYTES: usize = 60 << 10;
 /// Java wraps a whole frame at once, adding a header, padding and a MAC.
 const WRAPPING_BYTES: usize = 128;
@@ -29,7 +28,7 @@ pub fn put_frame(header: &impl Message, body: &[u8], output: &mut Vec<u8>) {
 #[derive(Default)]
 pub struct Inbound {
     received: BytesMut,
-    unwrapper: Option<Unwrapper>,
+    unwrapper: Option<Box<dyn Unwrap>>,
     unwrapped: BytesMut,
 }
 
@@ -42,7 +41,7 @@ impl Inbound {
         &mut self.received
     }
 
-    pub fn protect(&mut self, unwrapper: Unwrapper) {
+    pub fn protect(&mut self, unwrapper: Box<dyn Unwrap>) {
         self.unwrapper = Some(unwrapper);
     }
 
@@ -74,9 +73,7 @@ impl Inbound {
                 .filter(|sasl| sasl.is(SaslState::Wrap))
                 .ok_or_else(|| WireError::invalid("a frame lacks the agreed protection"))?;
             let mut text = Vec::new();
-            unwrapper
-                .unwrap(sasl.token(), &mut text)
-                .map_err(WireError::invalid)?;
+            unwrapper.unwrap(sasl.token(), &mut text)?;
             self.unwrapped.put_slice(&text);
         }
     }
@@ -102,13 +99,13 @@ fn split_frame(input: &mut BytesMut, limit: usize) -> Result<Option<Bytes>, Wire
 #[derive(Default)]
 pub struct Outbound {
     frames: Vec<u8>,
-    wrapping: Option<Wrapping>,
+    wrapping: Option<Envelope>,
     wire: Vec<u8>,
     sent: usize,
 }
 
-struct Wrapping {
-    wrapper: Wrapper,
+struct Envelope {
+    wrapper: Box<dyn Wrap>,
     put_frame: fn(&[u8], &mut Vec<u8>),
 }
 
@@ -119,22 +116,22 @@ impl Outbound {
     }
 
     /// Wraps a client's frames from here on.
-    pub fn protect_requests(&mut self, wrapper: Wrapper) {
+    pub fn protect_requests(&mut self, wrapper: Box<dyn Wrap>) {
         self.protect(wrapper, |body, wire| {
             put_frame(&sasl_header(), body, wire);
         });
     }
 
     /// Wraps a server's frames from here on.
-    pub fn protect_replies(&mut self, wrapper: Wrapper) {
+    pub fn protect_replies(&mut self, wrapper: Box<dyn Wrap>) {
         self.protect(wrapper, |body, wire| {
             put_frame(&sasl_header().success(), body, wire);
         });
     }
 
-    fn protect(&mut self, wrapper: Wrapper, put_frame: fn(&[u8], &mut Vec<u8>)) {
+    fn protect(&mut self, wrapper: Box<dyn Wrap>, put_frame: fn(&[u8], &mut Vec<u8>)) {
         self.wire.append(&mut self.frames);
-        self.wrapping = Some(Wrapping { wrapper, put_frame });
+        self.wrapping = Some(Envelope { wrapper, put_frame });
     }
 
     pub fn unsent_bytes(&self) -> usize {
@@ -164,12 +161,10 @@ impl Outbound {
     }
 }
 
-impl Wrapping {
+impl Envelope {
     fn wrap(&mut self, text: &[u8], wire: &mut Vec<u8>) -> Result<(), WireError> {
         let mut token = Vec::with_capacity(text.len() + WRAPPING_BYTES);
-        self.wrapper
-            .wrap(text, &mut token)
-            .map_err(WireError::invalid)?;
+        self.wrapper.wrap(text, &mut token)?;
         let message = RpcSaslProto::new(SaslState::Wrap, Some(token), Vec::new());
         (self.put_frame)(&message.encode_length_delimited_to_vec(), wire);
         Ok(())

@@ -210,6 +210,29 @@ impl SaslAuth {
         }
     }
 
+    pub fn kerberos(service: &str, host: &str) -> Self {
+        Self {
+            method: "KERBEROS".into(),
+            mechanism: "GSSAPI".into(),
+            protocol: Some(service.into()),
+            server_id: Some(host.into()),
+            challenge: None,
+        }
+    }
+
+    /// The message that takes this offer up.
+    pub fn initiate(&self, token: Vec<u8>) -> RpcSaslProto {
+        let choice = Self {
+            challenge: None,
+            ..self.clone()
+        };
+        RpcSaslProto::new(SaslState::Initiate, Some(token), vec![choice])
+    }
+
+    pub fn is_kerberos(&self) -> bool {
+        self.method == "KERBEROS" && self.mechanism == "GSSAPI"
+    }
+
     pub fn is_token(&self) -> bool {
         self.method == "TOKEN" && self.mechanism == "DIGEST-MD5"
     }

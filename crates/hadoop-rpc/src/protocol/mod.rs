@@ -2,10 +2,12 @@
 
 mod frame;
 pub mod messages;
+mod wrapping;
 
 use bytes::{Buf, Bytes};
 pub use frame::{Inbound, Outbound, put_frame, sasl_header};
 use prost::Message;
+pub use wrapping::{Unwrap, Wrap, Wrapping};
 
 pub const MAGIC: &[u8; 4] = b"hrpc";
 pub const IPC_VERSION: u8 = 9;

@@ -5,14 +5,17 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use tokio::io::AsyncReadExt;
+use tokio::net::TcpListener;
 use tokio::net::tcp::OwnedReadHalf;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout, timeout_at};
 
+use super::connections::{Connections, Standing};
+use super::policy::Policy;
 use super::queue::CallQueue;
 use super::responder::{Job, Responder};
-use super::session::{Event, Policy, Refusal, Session};
+use super::session::{Event, Refusal, Session, Step};
+use crate::thread::on_own_thread;
 use crate::{ErrorCode, RemoteException};
 
 /// How long a closing connection has to take its last reply.
@@ -20,6 +23,8 @@ const LINGER: Duration = Duration::from_secs(2);
 const LINGER_BYTES: u64 = 1 << 20;
 /// Accepting fails when descriptors run out, and would at once again.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// How many handshakes may read a keytab or look up groups at once.
+const BLOCKING_STEPS: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -34,7 +39,8 @@ pub async fn run(
     policy: Arc<Policy>,
     queue: Arc<CallQueue>,
 ) {
-    let mut connections = JoinSet::new();
+    let mut connections = Connections::new(limits.connections);
+    let steps = Arc::new(Semaphore::new(BLOCKING_STEPS));
     loop {
         let (socket, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -44,39 +50,28 @@ pub async fn run(
                 continue;
             }
         };
-        while connections.try_join_next().is_some() {}
-        if connections.len() >= limits.connections {
+        if !connections.make_room().await {
             tracing::debug!(%peer, "too many RPC connections");
             continue;
         }
-        let (session, queue) = (Session::new(policy.clone()), queue.clone());
-        connections.spawn(async move {
-            if let Err(error) = serve(socket, session, queue, limits).await {
-                tracing::debug!(%peer, reason = ?error.to_string(), "closed an RPC connection");
+        let (reader, writer) = socket.into_split();
+        connections.spawn(|standing| {
+            let connection = Connection {
+                reader,
+                session: Session::new(policy.clone(), peer.ip()),
+                responder: Arc::new(Responder::new(writer)),
+                queue: queue.clone(),
+                batch: Vec::new(),
+                steps: steps.clone(),
+                standing,
+            };
+            async move {
+                if let Err(error) = connection.serve(limits).await {
+                    tracing::debug!(%peer, reason = ?error.to_string(), "closed an RPC connection");
+                }
             }
         });
     }
-}
-
-async fn serve(
-    socket: TcpStream,
-    session: Session,
-    queue: Arc<CallQueue>,
-    limits: Limits,
-) -> io::Result<()> {
-    socket.set_nodelay(true)?;
-    let (reader, writer) = socket.into_split();
-    let mut connection = Connection {
-        reader,
-        session,
-        responder: Arc::new(Responder::new(writer)),
-        queue,
-        batch: Vec::new(),
-    };
-    let outcome = connection.converse(limits).await;
-    // The peer may be gone, and the reason for closing says more than that would.
-    let _ = timeout(LINGER, connection.say_goodbye()).await;
-    outcome
 }
 
 struct Connection {
@@ -85,9 +80,19 @@ struct Connection {
     responder: Arc<Responder>,
     queue: Arc<CallQueue>,
     batch: Vec<Job>,
+    steps: Arc<Semaphore>,
+    standing: Standing,
 }
 
 impl Connection {
+    async fn serve(mut self, limits: Limits) -> io::Result<()> {
+        self.reader.as_ref().set_nodelay(true)?;
+        let outcome = self.converse(limits).await;
+        // The peer may be gone, and the reason for closing says more than that would.
+        let _ = timeout(LINGER, self.say_goodbye()).await;
+        outcome
+    }
+
     async fn converse(&mut self, limits: Limits) -> io::Result<()> {
         // The timer compares byte counts when it fires, so that a call does not have to reset it.
         let mut patience = Box::pin(sleep(limits.handshake_timeout));
@@ -107,11 +112,14 @@ impl Connection {
                         count => received_bytes += count as u64,
                     }
                     let was_established = self.session.is_established();
-                    if let Err(refusal) = self.queue_calls() {
-                        self.responder.send(&refusal.last_bytes, None);
-                        return Err(io::Error::other(refusal.reason));
+                    let mut due = self.queue_calls()?;
+                    while let Some(step) = due {
+                        due = timeout_at(patience.deadline(), self.run(step)).await??;
                     }
                     if self.session.is_established() && !was_established {
+                        if self.session.is_proven() {
+                            self.standing.secure();
+                        }
                         patience.set(sleep(limits.idle_timeout));
                     }
                 }
@@ -132,26 +140,53 @@ impl Connection {
         }
     }
 
-    /// Queues all calls of one read together.
-    fn queue_calls(&mut self) -> Result<(), Refusal> {
+    /// Queues all calls of one read together, unless a step of the handshake has to come first.
+    fn queue_calls(&mut self) -> io::Result<Option<Step>> {
         let now = SystemTime::now();
-        while let Some(event) = self.session.next_event(now)? {
-            match event {
-                Event::Call(header, call) => self.batch.push(Job {
-                    header,
-                    call,
-                    responder: self.responder.clone(),
-                }),
-                Event::Handshake(frame, wrapper) => {
-                    self.responder.send(&frame, wrapper);
-                    self.responder.flush();
-                }
+        while let Some(event) = (self.session.next_event(now)).map_err(|why| self.refuse(why))? {
+            if let step @ Some(_) = self.take(event) {
+                return Ok(step);
             }
         }
         if !self.batch.is_empty() {
             back_off(self.queue.admit(self.batch.drain(..)));
         }
-        Ok(())
+        Ok(None)
+    }
+
+    fn take(&mut self, event: Event) -> Option<Step> {
+        match event {
+            Event::Call(header, call) => self.batch.push(Job {
+                header,
+                call,
+                responder: self.responder.clone(),
+            }),
+            Event::Handshake(frame, wrapper) => {
+                self.responder.send(&frame, wrapper);
+                self.responder.flush();
+            }
+            Event::Blocking(step) => return Some(step),
+        }
+        None
+    }
+
+    /// Goes on with the input that is waiting, up to the next step.
+    async fn run(&mut self, step: Step) -> io::Result<Option<Step>> {
+        let permit = self.steps.clone().acquire_owned().await;
+        let found = on_own_thread(move || {
+            let _permit = permit;
+            step()
+        });
+        let found = found.await?.map_err(|refusal| self.refuse(refusal))?;
+        match (self.session.resume(found)).and_then(|event| self.take(event)) {
+            None => self.queue_calls(),
+            step => Ok(step),
+        }
+    }
+
+    fn refuse(&self, refusal: Refusal) -> io::Error {
+        self.responder.send(&refusal.last_bytes, None);
+        io::Error::other(refusal.reason)
     }
 
     /// Closing with unread input resets the connection, which can cost the peer our last reply.

@@ -1,8 +1,10 @@
 //! The server, in three stages: `listener` reads calls into `queue`, `handlers` answer them,
 //! and `responder` finishes what a handler could not write at once.
 
+mod connections;
 mod handlers;
 mod listener;
+mod policy;
 mod queue;
 mod responder;
 mod sasl;
@@ -16,12 +18,13 @@ use std::time::Duration;
 use tokio::net::{TcpListener, ToSocketAddrs};
 use tokio::task::JoinSet;
 
+use crate::kerberos::Acceptor;
 use crate::protocol::DEFAULT_FRAME_BYTES;
-use crate::{Handler, Protection, TokenOwner};
+use crate::{Authorization, Handler, Protection, TokenOwner};
 use listener::Limits;
+use policy::Policy;
 use queue::CallQueue;
-use sasl::Tokens;
-use session::Policy;
+use sasl::{Kerberos, Methods, Tokens};
 
 /// A running server. Dropping it stops it.
 #[derive(Debug)]
@@ -44,8 +47,8 @@ impl Server {
             },
             policy: Policy {
                 max_request_bytes: DEFAULT_FRAME_BYTES,
-                tokens: None,
-                simple_beside_tokens: false,
+                methods: Methods::default(),
+                authorization: None,
             },
         }
     }
@@ -80,7 +83,8 @@ impl ServerBuilder {
     /// How many calls may wait for a handler. The default is 1600.
     ///
     /// Users take turns. When the queue is full, or holds 256 MiB, the newest call of the user
-    /// with the most waiting is refused with a `RetriableException`.
+    /// with the most waiting is refused with a `RetriableException`. Where callers can
+    /// authenticate, all SIMPLE ones count as one user.
     pub fn queue_capacity(mut self, calls: usize) -> Self {
         self.queue_capacity = calls.max(1);
         self
@@ -93,7 +97,10 @@ impl ServerBuilder {
         self
     }
 
-    /// Further connections are closed at once. The default is 4096.
+    /// How many connections may be open. The default is 4096.
+    ///
+    /// A further one takes the place of the oldest that has had half a second and is still in its
+    /// handshake, or is SIMPLE where callers can authenticate. If there is none, it is closed.
     pub fn max_connections(mut self, count: usize) -> Self {
         self.limits.connections = count;
         self
@@ -120,17 +127,33 @@ impl ServerBuilder {
         protections: &[Protection],
         owner_of: impl Fn(&[u8]) -> Option<TokenOwner> + Send + Sync + 'static,
     ) -> Self {
-        self.policy.tokens = Some(Tokens {
+        self.policy.methods.tokens = Some(Tokens {
             qops: Protection::qops(protections),
             owner_of: Box::new(owner_of),
         });
         self
     }
 
-    /// Admits SIMPLE callers beside those with [`tokens`](Self::tokens).
+    /// Demands KERBEROS authentication at one of `protections`, or else one of the
+    /// [`tokens`](Self::tokens).
+    pub fn kerberos(mut self, protections: &[Protection], acceptor: Acceptor) -> Self {
+        self.policy.methods.kerberos = Some(Kerberos {
+            protections: protections.to_vec(),
+            acceptor,
+        });
+        self
+    }
+
+    /// Allows proxy users and applies service ACLs. By default nobody may act for another user.
+    pub fn authorization(mut self, authorization: Authorization) -> Self {
+        self.policy.authorization = Some(authorization);
+        self
+    }
+
+    /// Admits SIMPLE callers beside those with [`tokens`](Self::tokens) or tickets.
     /// [`Service::require_token`](crate::Service::require_token) keeps them out of one protocol.
     pub fn allow_simple(mut self) -> Self {
-        self.policy.simple_beside_tokens = true;
+        self.policy.methods.simple_beside_others = true;
         self
     }
 
@@ -150,7 +173,11 @@ impl ServerBuilder {
     /// Outside a Tokio runtime.
     pub fn serve(self, listener: TcpListener, handler: impl Handler) -> io::Result<Server> {
         let address = listener.local_addr()?;
-        let queue = Arc::new(CallQueue::new(self.queue_capacity + self.handlers));
+        let capacity = self.queue_capacity + self.handlers;
+        let queue = Arc::new(CallQueue::new(
+            capacity,
+            self.policy.methods.can_authenticate(),
+        ));
         let handler = Arc::new(handler);
         let mut tasks = JoinSet::new();
         for _ in 0..self.handlers {

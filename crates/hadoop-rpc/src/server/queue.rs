@@ -1,13 +1,13 @@
 //! The bounded call queue, in which users take turns.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::responder::Job;
-use crate::Caller;
+use crate::{Authentication, Caller};
 
 /// Bounds the bodies of waiting calls. One call is admitted whatever its size.
 const MAX_WAITING_BYTES: usize = 256 << 20;
@@ -21,19 +21,26 @@ pub struct CallQueue {
 
 #[derive(Default)]
 struct UserQueues {
-    /// A user's queue is here, and once in `turns`, exactly while it has calls.
-    by_caller: HashMap<Arc<Caller>, VecDeque<Job>>,
-    turns: VecDeque<Arc<Caller>>,
+    /// One for each user with waiting calls, in the order of their turns. They are few, so a search
+    /// costs less than a hash.
+    turns: VecDeque<VecDeque<Job>>,
+    /// An empty one, so that a lone call allocates nothing.
+    spare: VecDeque<Job>,
+    /// Otherwise a stranger would get a turn for each name that it makes up.
+    is_simple_one_user: bool,
     waiting: usize,
     waiting_bytes: usize,
     running: usize,
 }
 
 impl CallQueue {
-    pub fn new(capacity: usize) -> Self {
+    pub fn new(capacity: usize, is_simple_one_user: bool) -> Self {
         Self {
             capacity,
-            queues: Mutex::default(),
+            queues: Mutex::new(UserQueues {
+                is_simple_one_user,
+                ..UserQueues::default()
+            }),
             work: Notify::new(),
         }
     }
@@ -43,12 +50,11 @@ impl CallQueue {
         let mut refused = Vec::new();
         let mut queues = self.queues.lock();
         for job in jobs {
-            let caller = job.call.context.caller.clone();
-            queues.push(job);
+            let mut newcomer = Some(queues.push(job));
             while queues.waiting + queues.running > self.capacity
                 || (queues.waiting_bytes > MAX_WAITING_BYTES && queues.waiting > 1)
             {
-                let Some(job) = queues.shed(&caller) else {
+                let Some(job) = queues.shed(&mut newcomer) else {
                     break;
                 };
                 refused.push(job);
@@ -81,39 +87,47 @@ impl CallQueue {
 }
 
 impl UserQueues {
-    fn push(&mut self, job: Job) {
+    /// Returns the place of its user's queue.
+    fn push(&mut self, job: Job) -> usize {
         self.waiting += 1;
         self.waiting_bytes += job.call.body.len();
         let caller = &job.call.context.caller;
-        let queue = self.by_caller.entry(caller.clone()).or_default();
-        if queue.is_empty() {
-            self.turns.push_back(caller.clone());
-        }
-        queue.push_back(job);
+        let is_own =
+            |queue: &VecDeque<Job>| self.is_same_user(&queue[0].call.context.caller, caller);
+        let place = self.turns.iter().rposition(is_own).unwrap_or_else(|| {
+            self.turns.push_back(std::mem::take(&mut self.spare));
+            self.turns.len() - 1
+        });
+        self.turns[place].push_back(job);
+        place
+    }
+
+    fn is_same_user(&self, one: &Arc<Caller>, other: &Arc<Caller>) -> bool {
+        let is_simple = |caller: &Caller| caller.authentication == Authentication::Simple;
+        one == other || (self.is_simple_one_user && is_simple(one) && is_simple(other))
     }
 
     fn pop(&mut self) -> Option<Job> {
-        let caller = self.turns.pop_front()?;
-        let queue = self.by_caller.get_mut(&caller)?;
+        let mut queue = self.turns.pop_front()?;
         let job = queue.pop_front()?;
         if queue.is_empty() {
-            self.by_caller.remove(&caller);
+            self.spare = queue;
         } else {
-            self.turns.push_back(caller);
+            self.turns.push_back(queue);
         }
         Some(self.leave(job))
     }
 
-    /// Removes the newest call of the longest queue. Among equals, the newcomer's loses.
-    fn shed(&mut self, newcomer: &Arc<Caller>) -> Option<Job> {
-        let queues = self.by_caller.iter_mut();
-        let (caller, queue) =
-            queues.max_by_key(|(caller, queue)| (queue.len(), *caller == newcomer))?;
+    /// Removes the newest call of the longest queue. Among equals, the one at `newcomer` loses.
+    fn shed(&mut self, newcomer: &mut Option<usize>) -> Option<Job> {
+        let queues = self.turns.iter_mut().enumerate();
+        let (place, queue) =
+            queues.max_by_key(|(place, queue)| (queue.len(), Some(*place) == *newcomer))?;
         let job = queue.pop_back()?;
         if queue.is_empty() {
-            let caller = caller.clone();
-            self.by_caller.remove(&caller);
-            self.turns.retain(|other| *other != caller);
+            // All were as short, so this was the newcomer's, unless that has gone already.
+            self.turns.remove(place);
+            *newcomer = None;
         }
         Some(self.leave(job))
     }

@@ -6,13 +6,12 @@ use std::net::Shutdown;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use croupier_auth::digest_md5::Wrapper;
 use parking_lot::Mutex;
 use tokio::net::tcp::OwnedWriteHalf;
 use tokio::sync::Notify;
 
 use crate::protocol::messages::RpcRequestHeaderProto;
-use crate::protocol::{Outbound, put_frame};
+use crate::protocol::{Outbound, Wrap, put_frame};
 use crate::{Call, ErrorCode, RemoteException};
 
 /// With more than this unsent, a connection's calls are neither read nor run.
@@ -101,7 +100,7 @@ impl Responder {
     }
 
     /// Adds bytes that answer no call. `wrapper` protects everything after them.
-    pub fn send(&self, bytes: &[u8], wrapper: Option<Wrapper>) {
+    pub fn send(&self, bytes: &[u8], wrapper: Option<Box<dyn Wrap>>) {
         let mut state = self.state.lock();
         state.outbound.frames().extend_from_slice(bytes);
         if let Some(wrapper) = wrapper {

@@ -1,19 +1,18 @@
 //! One connection's conversation, from its first byte to its calls, without a socket.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::{BufMut, Bytes, BytesMut};
-use croupier_auth::digest_md5::{self, Wrapper};
 use prost::Message;
 
-use super::sasl::Tokens;
-use crate::protocol::messages::{
-    IpcConnectionContextProto, RpcRequestHeaderProto, RpcSaslProto, SaslAuth, SaslState,
-};
+use super::policy::Policy;
+use super::sasl::{Due, Progress};
+use crate::protocol::messages::{IpcConnectionContextProto, RpcRequestHeaderProto};
 use crate::protocol::{
     AUTH_NONE, AUTH_SASL, CONTEXT_CALL_ID, HANDSHAKE_FRAME_BYTES, IPC_VERSION, Inbound, MAGIC,
-    PING_CALL_ID, SASL_CALL_ID, UNKNOWN_CALL_ID, put_frame, sasl_header, take_delimited,
+    PING_CALL_ID, SASL_CALL_ID, UNKNOWN_CALL_ID, Wrap, put_frame, sasl_header, take_delimited,
 };
 use crate::{Authentication, Call, Caller, Context, ErrorCode, RemoteException};
 
@@ -23,43 +22,37 @@ const HTTP_REPLY: &[u8] = b"HTTP/1.1 404 Not Found\r\nContent-type: text/plain\r
 
 const MAX_HEADER_BYTES: usize = 64 << 10;
 
-/// Who is admitted.
-pub struct Policy {
-    pub max_request_bytes: usize,
-    pub tokens: Option<Tokens>,
-    pub simple_beside_tokens: bool,
-}
-
-impl Policy {
-    fn check_simple(&self) -> Result<(), RemoteException> {
-        if self.tokens.is_some() && !self.simple_beside_tokens {
-            return Err(denied(
-                "SIMPLE authentication is not enabled.  Available:[TOKEN]",
-            ));
-        }
-        Ok(())
-    }
-}
-
 pub struct Session {
     policy: Arc<Policy>,
+    peer: IpAddr,
     inbound: Inbound,
     stage: Stage,
 }
 
 enum Stage {
     Header,
-    Negotiate,
-    Initiate(digest_md5::Server),
-    /// Holds the caller if a token has proved one.
+    Sasl(Due),
+    /// Holds the caller if SASL has proved one.
     Context(Option<Caller>),
+    /// Until [`Session::resume`].
+    Blocked,
     Calls(Arc<Caller>, Arc<str>),
 }
 
 pub enum Event {
     Call(RpcRequestHeaderProto, Call),
     /// A frame of the handshake, and what wraps all that follow it.
-    Handshake(Vec<u8>, Option<Wrapper>),
+    Handshake(Vec<u8>, Option<Box<dyn Wrap>>),
+    /// Must be run away from the network's threads, before the next event is asked for.
+    Blocking(Step),
+}
+
+pub type Step = Box<dyn FnOnce() -> Result<Found, Refusal> + Send>;
+
+/// The result of a [`Step`].
+pub enum Found {
+    Sasl(Progress),
+    Admitted(Caller, String),
 }
 
 /// The end of a connection.
@@ -104,9 +97,10 @@ impl Refusal {
 }
 
 impl Session {
-    pub fn new(policy: Arc<Policy>) -> Self {
+    pub fn new(policy: Arc<Policy>, peer: IpAddr) -> Self {
         Self {
             policy,
+            peer,
             inbound: Inbound::default(),
             stage: Stage::Header,
         }
@@ -119,6 +113,24 @@ impl Session {
 
     pub fn is_established(&self) -> bool {
         matches!(self.stage, Stage::Calls(..))
+    }
+
+    /// Whether the caller has shown all the proof that this server can ask for.
+    pub fn is_proven(&self) -> bool {
+        matches!(&self.stage, Stage::Calls(caller, _)
+            if caller.authentication != Authentication::Simple
+                || !self.policy.methods.can_authenticate())
+    }
+
+    /// Goes on from what an [`Event::Blocking`] has found.
+    pub fn resume(&mut self, found: Found) -> Option<Event> {
+        match found {
+            Found::Sasl(progress) => self.advance(progress),
+            Found::Admitted(caller, protocol) => {
+                self.stage = Stage::Calls(Arc::new(caller), protocol.into());
+                None
+            }
+        }
     }
 
     /// Returns `None` when more bytes are needed.
@@ -163,8 +175,8 @@ impl Session {
             return Err(Refusal::wrong_version(version));
         }
         match auth {
-            AUTH_NONE => self.policy.check_simple().map(|()| Stage::Context(None)),
-            AUTH_SASL => Ok(Stage::Negotiate),
+            AUTH_NONE => (self.policy.methods.check_simple()).map(|()| Stage::Context(None)),
+            AUTH_SASL => Ok(Stage::Sasl(Due::Negotiate)),
             other => Err(ErrorCode::FatalUnauthorized.raise(
                 "org.apache.hadoop.ipc.IpcException",
                 format!("Unknown auth protocol:{}", other.cast_signed()),
@@ -198,11 +210,18 @@ impl Session {
             }
             (0.., _) => Err(out_of_order("Connection context not established")),
             (PING_CALL_ID, _) => Ok(None),
-            (SASL_CALL_ID, _) => self.authenticate(decode(&mut body, "RpcSaslProto")?),
+            (SASL_CALL_ID, _) => {
+                let message = decode(&mut body, "RpcSaslProto")?;
+                let Stage::Sasl(due) = std::mem::replace(&mut self.stage, Stage::Blocked) else {
+                    return Err(out_of_order("Unexpected SASL message"));
+                };
+                let progress = self.policy.methods.answer(due, message)?;
+                Ok(self.advance(progress))
+            }
             (CONTEXT_CALL_ID, Stage::Context(proven)) => {
                 let context = decode(&mut body, "IpcConnectionContextProto")?;
-                self.stage = establish(proven.take(), context)?;
-                Ok(None)
+                let proven = proven.take();
+                self.establish(proven, context)
             }
             (CONTEXT_CALL_ID, Stage::Calls(..)) => {
                 Err(out_of_order("Connection context already processed"))
@@ -214,76 +233,61 @@ impl Session {
         }
     }
 
-    fn authenticate(&mut self, message: RpcSaslProto) -> Result<Option<Event>, RemoteException> {
-        // Any error ends the connection, so the stage left behind does not matter.
-        let stage = std::mem::replace(&mut self.stage, Stage::Negotiate);
-        let mut wrapper = None;
-        let reply = match (stage, &self.policy.tokens, &message.auths[..]) {
-            (Stage::Negotiate, None, _) if message.is(SaslState::Negotiate) => {
-                self.stage = Stage::Context(None);
-                RpcSaslProto::new(SaslState::Success, None, Vec::new())
+    fn advance(&mut self, progress: Progress) -> Option<Event> {
+        let (reply, wrapper) = match progress {
+            Progress::Blocking(step) => {
+                return Some(blocking(SASL_CALL_ID, || step().map(Found::Sasl)));
             }
-            (Stage::Negotiate, Some(tokens), _) if message.is(SaslState::Negotiate) => {
-                let exchange = tokens.begin()?;
-                let mut offers = vec![SaslAuth::token(Some(exchange.challenge()))];
-                offers.extend(self.policy.simple_beside_tokens.then(SaslAuth::simple));
-                self.stage = Stage::Initiate(exchange);
-                RpcSaslProto::new(SaslState::Negotiate, None, offers)
+            Progress::Reply(reply, due) => {
+                self.stage = Stage::Sasl(due);
+                (reply, None)
             }
-            (_, _, [choice]) if choice.method == "KERBEROS" => {
-                return Err(denied("Kerberos authentication is not supported"));
+            Progress::Done {
+                caller,
+                reply,
+                wrapping,
+            } => {
+                self.stage = Stage::Context(caller);
+                let wrapper = wrapping.map(|wrapping| {
+                    self.inbound.protect(wrapping.unwrapper);
+                    wrapping.wrapper
+                });
+                (reply?, wrapper)
             }
-            (Stage::Initiate(exchange), Some(tokens), [choice])
-                if message.is(SaslState::Initiate) =>
-            {
-                if *choice == SaslAuth::simple() {
-                    self.policy.check_simple()?;
-                    self.stage = Stage::Context(None);
-                    return Ok(None);
-                }
-                if !choice.is_token() {
-                    return Err(denied("The chosen authentication was not offered"));
-                }
-                let (caller, accepted) = tokens.verify(exchange, message.token())?;
-                if let Some(protection) = accepted.protection {
-                    self.inbound.protect(protection.unwrapper);
-                    wrapper = Some(protection.wrapper);
-                }
-                self.stage = Stage::Context(Some(caller));
-                RpcSaslProto::new(SaslState::Success, Some(accepted.reply), Vec::new())
-            }
-            _ => return Err(out_of_order("Unexpected SASL message")),
         };
         let (body, mut frame) = (reply.encode_length_delimited_to_vec(), Vec::new());
         put_frame(&sasl_header().success(), &body, &mut frame);
-        Ok(Some(Event::Handshake(frame, wrapper)))
+        Some(Event::Handshake(frame, wrapper))
+    }
+
+    fn establish(
+        &mut self,
+        proven: Option<Caller>,
+        context: IpcConnectionContextProto,
+    ) -> Result<Option<Event>, RemoteException> {
+        let claim = context.user_info.unwrap_or_default();
+        let mut caller = self.policy.identify(proven, claim)?;
+        let protocol = context.protocol.unwrap_or_default();
+        if !self.policy.must_authorize(&caller) {
+            return Ok(self.resume(Found::Admitted(caller, protocol)));
+        }
+        self.stage = Stage::Blocked;
+        let (policy, peer) = (self.policy.clone(), self.peer);
+        Ok(Some(blocking(CONTEXT_CALL_ID, move || {
+            policy.authorize(&mut caller, &protocol, peer)?;
+            Ok(Found::Admitted(caller, protocol))
+        })))
     }
 }
 
-fn establish(
-    proven: Option<Caller>,
-    context: IpcConnectionContextProto,
-) -> Result<Stage, RemoteException> {
-    let claim = context.user_info.unwrap_or_default();
-    let caller = proven.unwrap_or_else(|| Caller {
-        user: claim
-            .real_user
-            .as_deref()
-            .unwrap_or(claim.effective_user())
-            .into(),
-        authentication: Authentication::Simple,
-    });
-    if let Some(other) = claim.effective_user.filter(|name| *name != caller.user) {
-        return Err(ErrorCode::FatalUnauthorized.raise(
-            "org.apache.hadoop.security.authorize.AuthorizationException",
-            format!(
-                "User: {} is not allowed to impersonate {other}",
-                caller.user
-            ),
-        ));
-    }
-    let protocol = context.protocol.unwrap_or_default();
-    Ok(Stage::Calls(Arc::new(caller), protocol.into()))
+fn blocking(
+    call_id: i32,
+    step: impl FnOnce() -> Result<Found, RemoteException> + Send + 'static,
+) -> Event {
+    let request = RpcRequestHeaderProto::out_of_band(call_id, Bytes::new());
+    Event::Blocking(Box::new(move || {
+        step().map_err(|cause| Refusal::fatal(&request, cause))
+    }))
 }
 
 /// A queued call keeps its whole frame alive but is charged only for its body.
@@ -305,8 +309,4 @@ fn decode<M: Message + Default>(input: &mut Bytes, name: &str) -> Result<M, Remo
 
 fn out_of_order(message: impl ToString) -> RemoteException {
     ErrorCode::FatalInvalidHeader.raise(RemoteException::RPC_SERVER, message)
-}
-
-fn denied(message: &str) -> RemoteException {
-    ErrorCode::FatalUnauthorized.raise(RemoteException::ACCESS_CONTROL, message)
 }

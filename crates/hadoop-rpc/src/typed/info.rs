@@ -8,7 +8,7 @@ use super::Protocol;
 use crate::{Context, Engine, RemoteException};
 
 crate::protocol! {
-    name: "org.apache.hadoop.ipc.ProtocolMetaInfoPB", version: 1, engine: Protobuf,
+    name: crate::security::INFO_PROTOCOL, version: 1, engine: Protobuf,
     java_interface: "org.apache.hadoop.ipc.ProtocolMetaInfoPB",
     java_messages: "org.apache.hadoop.ipc.protobuf.ProtocolInfoProtos$",
     proxy: ProtocolInfoProxy,

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::engines::Invocation;
 use super::{Carries, Protocol};
 use crate::writable::{Object, Position, ProtocolSignature};
-use crate::{Authentication, Context, Engine, ErrorCode, RemoteException, WireError};
+use crate::{Authentication, Caller, Context, Engine, ErrorCode, RemoteException, WireError};
 
 pub type Answer = Pin<Box<dyn Future<Output = Result<Bytes, RemoteException>> + Send>>;
 type Invoke = dyn Fn(&Context, Bytes) -> Result<Answer, WireError> + Send + Sync;
@@ -21,7 +21,14 @@ pub struct Service {
     pub(super) protocol: Protocol,
     name: Arc<str>,
     methods: Vec<Method>,
-    requires_token: bool,
+    admits: Admits,
+}
+
+#[derive(Clone, Copy)]
+enum Admits {
+    Anyone,
+    Proven,
+    Tokens,
 }
 
 struct Method {
@@ -31,9 +38,15 @@ struct Method {
 }
 
 impl Service {
-    /// Refuses SIMPLE callers with an `AccessControlException`.
+    /// Refuses callers without a token with an `AccessControlException`.
     pub fn require_token(mut self) -> Self {
-        self.requires_token = true;
+        self.admits = Admits::Tokens;
+        self
+    }
+
+    /// Refuses callers with neither a token nor a ticket with an `AccessControlException`.
+    pub fn require_authentication(mut self) -> Self {
+        self.admits = Admits::Proven;
         self
     }
 
@@ -43,7 +56,7 @@ impl Service {
             name: protocol.name.into(),
             protocol,
             methods: Vec::new(),
-            requires_token: false,
+            admits: Admits::Anyone,
         };
         if service.protocol.engine == Engine::Writable {
             service.add_versioned_protocol();
@@ -99,6 +112,25 @@ impl Service {
         );
     }
 
+    /// A connection may carry other protocols than its own, so each call is checked.
+    fn admit(&self, caller: &Caller) -> Result<(), RemoteException> {
+        let protocol = self.protocol.name;
+        let needed = match (self.admits, caller.authentication) {
+            (Admits::Tokens, Authentication::Simple | Authentication::Kerberos(_)) => "TOKEN",
+            (Admits::Proven, Authentication::Simple) => "TOKEN or KERBEROS",
+            _ => {
+                let refusal =
+                    |message| RemoteException::new(RemoteException::AUTHORIZATION, message);
+                return caller.check_access(protocol).map_err(refusal);
+            }
+        };
+        let message = format!("Protocol {protocol} needs {needed} authentication");
+        Err(RemoteException::new(
+            RemoteException::ACCESS_CONTROL,
+            message,
+        ))
+    }
+
     pub(super) fn start(
         &self,
         invocation: &Invocation,
@@ -106,13 +138,7 @@ impl Service {
         body: Bytes,
     ) -> Result<Answer, RemoteException> {
         let (protocol, engine) = (self.protocol.name, self.protocol.engine);
-        if self.requires_token && context.caller.authentication == Authentication::Simple {
-            let message = format!("Protocol {protocol} needs TOKEN authentication");
-            return Err(RemoteException::new(
-                RemoteException::ACCESS_CONTROL,
-                message,
-            ));
-        }
+        self.admit(&context.caller)?;
         context.protocol = self.name.clone();
         let overloads = self.methods.iter().filter(|method| {
             invocation.method == method.name && invocation.parameters == method.parameters

@@ -188,7 +188,7 @@ async fn a_server_that_demands_kerberos_is_named_as_the_cause() {
     for call in [simple, with_token] {
         let error = call.await.unwrap().unwrap_err().to_string();
         assert!(
-            error.ends_with("(this client does not support Kerberos)"),
+            error.ends_with("(the server takes Kerberos, and this client has no login)"),
             "{error}"
         );
     }

@@ -1,7 +1,9 @@
 //! The crate through its public API, on loopback.
 
+mod authorization;
 mod client;
 mod fixture;
+mod kerberos;
 mod raw;
 mod security;
 mod server;

@@ -12,6 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::fixture::*;
+use crate::raw;
 
 const ALL: [Protection; 3] = [Authentication, Integrity, Privacy];
 const SECRET: &str = "the-payload";
@@ -165,4 +166,50 @@ async fn simple_callers_are_kept_from_a_server_or_from_one_protocol() {
     );
     let admitted: ShimProxy = Client::new().proxy(ann(&mixed, &ALL));
     admitted.whoami(()).await.unwrap();
+}
+
+#[tokio::test]
+async fn unproven_connections_give_way_and_proven_ones_do_not() {
+    let builder = with_tokens(&ALL).allow_simple().max_connections(3);
+    let builder = builder.handshake_timeout(PATIENCE).idle_timeout(PATIENCE);
+    let (server, mut calls) = holding(builder).await;
+    let target = ann(&server, &ALL);
+    let first = spawn_call(&impatient(), &target, "first");
+    let held = calls.recv().await.unwrap();
+    let mut silent = TcpStream::connect(server.local_addr()).await.unwrap();
+    let mut simple = raw::connect(&server, "eve").await;
+
+    let mut later = Vec::new();
+    for crowder in [&mut silent, &mut simple] {
+        let call = spawn_call(&impatient(), &target, "later");
+        later.push((call, calls.recv().await.unwrap()));
+        assert_eq!(raw::rest(crowder).await, b"");
+    }
+    for (call, held) in later.into_iter().chain([(first, held)]) {
+        held.echo();
+        call.await.unwrap().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn made_up_names_do_not_fill_the_queue_against_a_proven_caller() {
+    let builder = with_tokens(&ALL).allow_simple();
+    let (server, mut calls) = holding(builder.handlers(1).queue_capacity(2)).await;
+    let mut strangers = tokio::task::JoinSet::new();
+    let mut call_as = |user| strangers.spawn(spawn_call(&impatient(), &as_user(&server, user), ""));
+    call_as("running");
+    let running = calls.recv().await.unwrap();
+    for user in ["a", "b", "c"] {
+        call_as(user);
+    }
+    let mut refusal = async || remote(strangers.join_next().await.unwrap().unwrap().unwrap()).class;
+    assert_eq!(refusal().await, RemoteException::RETRIABLE);
+
+    let proven = spawn_call(&impatient(), &ann(&server, &ALL), "proven");
+    assert_eq!(refusal().await, RemoteException::RETRIABLE);
+    running.echo();
+    for _ in 0..2 {
+        calls.recv().await.unwrap().echo();
+    }
+    assert_eq!(proven.await.unwrap().unwrap(), "proven");
 }

@@ -186,7 +186,7 @@ async fn the_server_tells_a_kerberos_client_that_it_has_no_kerberos() {
     }
     assert_eq!(
         last_reply.message(),
-        "Kerberos authentication is not supported"
+        "The chosen authentication was not offered"
     );
 }
 
