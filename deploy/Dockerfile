@@ -5,10 +5,10 @@ COPY . .
 RUN cargo build --locked --release
 
 FROM debian:bookworm-slim
-# The certificates are for S3. With the others, the chart's hook asks Kubernetes whether a worker is
-# being scaled away.
+# The certificates are for S3, and the Kerberos library for a secure HDFS. With the others, the
+# chart's hook asks Kubernetes whether a worker is being scaled away.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates curl jq \
+    && apt-get install --yes --no-install-recommends ca-certificates curl jq libgssapi-krb5-2 \
     && rm -r /var/lib/apt/lists/*
 COPY --from=build /source/target/release/croupier /usr/local/bin/croupier
 RUN useradd --system --uid 10001 --user-group croupier \

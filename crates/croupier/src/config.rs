@@ -9,7 +9,7 @@ use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
 use crate::compat::{Known, spark};
 use crate::listeners::{self, Endpoint};
 use crate::yarn::{resource_manager, site::Site};
-use crate::{logging, metrics, upgrade};
+use crate::{kerberos, logging, metrics, upgrade};
 
 const LOCAL_DIRS_KEY: &str = "spark.local.dir";
 pub const STATE_DIRS: Setting<Vec<String>> = Setting::list(
@@ -42,6 +42,7 @@ pub fn declarations() -> Vec<Declaration> {
         declarations.extend([endpoint.port.declaration, endpoint.bind.declaration]);
     }
     declarations.extend(COMMON);
+    declarations.extend(kerberos::DECLARATIONS);
     declarations.push(resource_manager::ADDRESSES.declaration);
     declarations.push(upgrade::TIMEOUT.declaration);
     declarations

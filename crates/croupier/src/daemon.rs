@@ -12,10 +12,12 @@ use tracing::warn;
 
 use crate::health::{Health, Readiness};
 use crate::http_access::{Access, MASTER_KEYS, WORKER_KEYS};
+use crate::kerberos::Operators;
 use crate::logging::{self, Log};
 use crate::metrics::{REPORT_INTERVAL, celeborn, process};
 use crate::role::Role;
 use crate::usage::{self, History};
+use crate::yarn::bridge::BridgeContact;
 use crate::{effective, remote_store};
 
 pub struct Daemon {
@@ -27,6 +29,8 @@ pub struct Daemon {
     pub evicted_http_connections: Counter,
     pub refused_http_requests: Counter,
     pub access: Access,
+    pub operators: Option<Operators>,
+    pub bridge: BridgeContact,
     extra_labels: celeborn::Labels,
     source: SettingsSource,
     /// Held while files are read, which the lock on the settings must not be.
@@ -91,6 +95,8 @@ impl Daemon {
             evicted_http_connections: Counter::default(),
             refused_http_requests: Counter::default(),
             access,
+            operators: Operators::new(settings)?,
+            bridge: BridgeContact::default(),
             extra_labels: settings.get(&celeborn::EXTRA_LABELS)?,
             source,
             reloading: Mutex::default(),

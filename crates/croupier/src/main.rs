@@ -15,6 +15,7 @@ mod http;
 mod http_access;
 mod import;
 mod inspect;
+mod kerberos;
 mod listeners;
 mod logging;
 mod manuals;

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use hadoop_rpc::kerberos::Login;
+
 /// It holds secrets, so it cannot be printed.
 #[derive(Clone, Default)]
 pub struct Access {
@@ -17,10 +19,20 @@ pub struct Access {
 /// A Kerberos login.
 #[derive(Clone)]
 pub struct Keytab {
-    /// Who logs in.
+    /// Who logs in. `_HOST` stands for this host.
     pub principal: String,
     /// The file with its keys.
     pub path: String,
+}
+
+impl Keytab {
+    /// By `keytab`, or else by the user's ticket cache.
+    pub fn login(keytab: Option<&Self>) -> Login {
+        match keytab {
+            Some(Self { principal, path }) => Login::keytab(principal, path),
+            None => Login::ticket_cache(),
+        }
+    }
 }
 
 /// Why a store cannot be set up. No text has a secret in it.

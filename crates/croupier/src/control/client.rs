@@ -7,15 +7,18 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use croupier_base::settings::{SettingError, Settings};
-use hadoop_rpc::{BlockingClient, Client, Credentials, Protection, Target};
+use hadoop_rpc::kerberos::{KerberosError, Login};
+use hadoop_rpc::{BlockingClient, Client, Credentials, Error, Protection, Target};
 
 use super::address;
 use super::protocol::{ControlProxy, StatusRequest, StatusResponse};
 use crate::config;
 use crate::control_key::ControlKey;
+use crate::kerberos;
 use crate::yarn::site::Site;
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const DEFAULT_PRINCIPAL: &str = "croupier/_HOST";
 
 /// The flags that say where the daemon is.
 #[derive(clap::Args)]
@@ -45,7 +48,7 @@ impl Location {
     }
 }
 
-/// A daemon that has accepted our token.
+/// A daemon that has accepted our token or ticket.
 pub struct Found {
     pub control: ControlProxy<BlockingClient>,
     /// What it said when it was found.
@@ -85,33 +88,59 @@ pub fn connect(directories: &[PathBuf]) -> Result<Found, Unreachable> {
 pub fn connect_remote(address: &str, key_file: &Path) -> Result<Found, Unreachable> {
     let key = croupier_state::read_key_file(key_file);
     let found = key.and_then(|key| {
-        greet(address, &key).map_err(|problem| io::Error::other(format!("{address}: {problem}")))
+        greet(address, holder_of(&key))
+            .map_err(|problem| io::Error::other(format!("{address}: {problem}")))
     });
     found.map_err(|error| Unreachable(vec![error.to_string()]))
+}
+
+/// The same with the user's Kerberos ticket.
+pub fn connect_with_ticket(address: &str, principal: Option<&str>) -> Result<Found, Unreachable> {
+    let (login, principal) = (
+        Login::ticket_cache(),
+        principal.unwrap_or(DEFAULT_PRINCIPAL),
+    );
+    let credentials = Credentials::kerberos(login, principal, &[Protection::Privacy]);
+    greet(address, credentials)
+        .map_err(|problem| Unreachable(vec![format!("{address}: {problem}")]))
 }
 
 fn connect_through(directory: &Path) -> io::Result<Found> {
     let key = croupier_state::read_control_key(directory)?;
     let address = address::read(directory)?;
-    greet(&address.to_string(), &key).map_err(|problem| {
+    greet(&address.to_string(), holder_of(&key)).map_err(|problem| {
         let file = directory.join(address::FILE);
         io::Error::other(format!("{address}, named in {}: {problem}", file.display()))
     })
 }
 
-fn greet(address: &str, key: &[u8; 32]) -> io::Result<Found> {
+fn holder_of(key: &[u8; 32]) -> Credentials {
     let token = ControlKey::new(key).token("command line");
-    let credentials = Credentials::token(token, &[Protection::Privacy]);
+    Credentials::token(token, &[Protection::Privacy])
+}
+
+fn greet(address: &str, credentials: Credentials) -> io::Result<Found> {
     let client = BlockingClient::new(Client::new())?;
     let control: ControlProxy<_> = client.proxy(Target::new(address, credentials).idempotent());
-    let status = control.get_status(StatusRequest {}).map_err(|error| {
-        io::Error::other(match error {
-            hadoop_rpc::Error::Connect { cause, .. } => cause.to_string(),
-            hadoop_rpc::Error::Remote(refusal) if refusal.class.ends_with(".SaslException") => {
-                "the daemon there has another control key".to_owned()
-            }
-            other => other.to_string(),
-        })
-    })?;
+    let status = control.get_status(StatusRequest {});
+    let status = status.map_err(|error| io::Error::other(explain(&error)))?;
     Ok(Found { control, status })
+}
+
+fn explain(error: &Error) -> String {
+    match error {
+        Error::Connect { cause, .. } => cause.to_string(),
+        Error::Remote(refusal) if refusal.class.ends_with(".SaslException") => {
+            "the daemon there has another control key".to_owned()
+        }
+        Error::Remote(refusal) if refusal.class.ends_with(".AuthorizationException") => {
+            format!("{}; see croupier.control.operators", refusal.message)
+        }
+        Error::Kerberos(KerberosError::WrongPrincipal(_)) => {
+            format!("{error}; name the daemon's with --server-principal")
+        }
+        Error::Kerberos(cause) => format!("{error}; {}", kerberos::fix(cause)),
+        Error::Authentication(_) => format!("{error}; a daemon without operators needs --key-file"),
+        other => other.to_string(),
+    }
 }

@@ -9,7 +9,7 @@ use croupier_celeborn::master::{self, peers};
 use croupier_celeborn::protocol::format_address;
 use croupier_ess::{Handler, SecretError, SecretStorage};
 use croupier_raft::{CallError, Peer};
-use hadoop_rpc::{Context, RemoteException};
+use hadoop_rpc::{Authentication, Context, RemoteException};
 use tracing::{debug, info, warn};
 
 use super::protocol::drain_request::Action;
@@ -65,6 +65,14 @@ impl Control for Methods {
         call: &Context,
         request: ApplicationStartedRequest,
     ) -> Outcome<Done> {
+        // Without the key nobody can seal a secret, but an empty one would replace it.
+        if !matches!(call.caller.authentication, Authentication::Token(_)) {
+            let refusal = "only a holder of the control key may announce an application";
+            return Err(RemoteException::new(
+                RemoteException::ACCESS_CONTROL,
+                refusal,
+            ));
+        }
         let app_id = required(&request.app_id)?;
         let handler = self.shuffle_service("take applications from YARN")?;
         let secret = match &request.sealed_secret[..] {
@@ -189,7 +197,8 @@ impl Control for Methods {
         })
     }
 
-    async fn get_metrics(&self, _: &Context, _: MetricsRequest) -> Outcome<MetricsResponse> {
+    async fn get_metrics(&self, call: &Context, _: MetricsRequest) -> Outcome<MetricsResponse> {
+        self.daemon.bridge.note(&call.caller);
         Ok(MetricsResponse {
             metrics: self
                 .daemon

@@ -19,14 +19,17 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use hadoop_rpc::refresh::GenericRefresh;
-use hadoop_rpc::{Protection, Router, Server};
+use hadoop_rpc::{Acl, Authorization, Protection, Router, Server};
 
 use crate::control_key::ControlKey;
 use crate::control_protocol::{self as protocol, Control};
 use crate::daemon::Daemon;
+use crate::kerberos::Operators;
 use methods::Methods;
 use refresh::Refresh;
 
+const CONTROL_PROTOCOL: &str = "croupier.Control";
+const REFRESH_PROTOCOL: &str = "org.apache.hadoop.ipc.GenericRefreshProtocol";
 /// With the other limits, this keeps all that callers can send to a few dozen MiB.
 const MAX_REQUEST_BYTES: usize = 64 << 10;
 const MAX_CONNECTIONS: usize = 256;
@@ -47,7 +50,7 @@ pub fn serve(
     let key = ControlKey::new(daemon.store.control_key());
     let methods = Methods::new(daemon.clone(), key.clone(), listeners);
     let router = Router::new()
-        .with(methods.into_service().require_token())
+        .with(methods.into_service().require_authentication())
         .with(Refresh::new(daemon.clone()).into_service());
     let protections = [
         Protection::Privacy,
@@ -55,7 +58,15 @@ pub fn serve(
         Protection::Authentication,
     ];
     listener.set_nonblocking(true)?;
-    let server = Server::builder()
+    let mut builder = Server::builder();
+    if let Some(Operators { acceptor, acl }) = daemon.operators.clone() {
+        // A refresh needs no proof at all, so any ticket will do for it.
+        let authorization = (Authorization::new().for_kerberos_only())
+            .allow(CONTROL_PROTOCOL, acl)
+            .allow(REFRESH_PROTOCOL, Acl::parse("*"));
+        builder = (builder.kerberos(&protections, acceptor)).authorization(authorization);
+    }
+    let server = builder
         .max_request_bytes(MAX_REQUEST_BYTES)
         .max_connections(MAX_CONNECTIONS)
         .queue_capacity(MAX_WAITING_CALLS)

@@ -60,17 +60,26 @@ impl WaitFlags {
 pub struct Options {
     #[command(flatten)]
     location: Location,
-    /// Ask the daemon at this control port, not the one of the state directory
+    /// Ask the daemon at this control port, with --key-file or else your Kerberos ticket
     #[arg(
         long,
         value_name = "HOST:PORT",
         global = true,
-        requires = "key_file", conflicts_with_all = ["state_dir", "hadoop_conf_dir"]
+        conflicts_with_all = ["state_dir", "hadoop_conf_dir"]
     )]
     remote: Option<String>,
     /// For --remote: a copy of control.key from that daemon's state directory
     #[arg(long, value_name = "FILE", global = true, requires = "remote")]
     key_file: Option<PathBuf>,
+    /// For --remote with Kerberos: that daemon's principal [default: croupier/_HOST]
+    #[arg(
+        long,
+        value_name = "PRINCIPAL",
+        global = true,
+        requires = "remote",
+        conflicts_with = "key_file"
+    )]
+    server_principal: Option<String>,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
@@ -80,7 +89,10 @@ impl Options {
     pub(super) fn connect(&self) -> Outcome<Found> {
         Ok(match (&self.remote, &self.key_file) {
             (Some(address), Some(key_file)) => client::connect_remote(address, key_file)?,
-            _ => client::connect(&self.location.directories()?)?,
+            (Some(address), None) => {
+                client::connect_with_ticket(address, self.server_principal.as_deref())?
+            }
+            (None, _) => client::connect(&self.location.directories()?)?,
         })
     }
 

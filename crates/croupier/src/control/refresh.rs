@@ -1,6 +1,6 @@
 //! `hdfs dfsadmin -refresh HOST:PORT settings`.
 //!
-//! That command cannot authenticate. So the caller supplies no value, and only has the daemon read
+//! That command cannot use a token. So the caller supplies no value, and only has the daemon read
 //! its own file again, of which [`Daemon::reload`] applies nothing but harmless keys.
 
 use std::sync::Arc;

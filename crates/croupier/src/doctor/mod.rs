@@ -3,6 +3,7 @@
 mod directories;
 mod finding;
 mod host;
+mod kerberos;
 mod plan;
 mod ports;
 mod store;
@@ -90,6 +91,7 @@ fn examine(plan: &Plan) -> Vec<Finding> {
     }));
     findings.extend(ports::check(plan, running.as_ref()));
     findings.extend(directories::check(plan));
+    findings.extend(kerberos::check(plan));
     findings.extend(plan.remote_store.iter().flat_map(store::check));
     findings.extend(host::check(plan));
     findings

@@ -32,6 +32,7 @@ pub struct Plan {
     /// Where the daemon itself keeps shuffle data.
     pub storage_dirs: Vec<PathBuf>,
     pub remote_store: Option<Arc<RemoteStore>>,
+    pub resource_manager: Option<Watcher>,
     pub memory_budget: Option<u64>,
     rehearsal: DryRun,
 }
@@ -41,6 +42,7 @@ impl Plan {
         let (local_dirs, memory_budget) = Handler::needs(&settings)?;
         Ok(Self {
             local_dirs,
+            resource_manager: Watcher::new(&settings, Default::default())?,
             memory_budget: Some(memory_budget),
             ..Self::new(settings, config::ENDPOINTS.into(), rehearse_serve)?
         })
@@ -88,6 +90,7 @@ impl Plan {
             local_dirs: Vec::new(),
             storage_dirs: Vec::new(),
             remote_store: None,
+            resource_manager: None,
             memory_budget: None,
             rehearsal,
         })
@@ -132,7 +135,6 @@ fn rehearse_serve(
     settings.get(&croupier_ess::SHUTDOWN_TIMEOUT)?;
     settings.get(&croupier_ess::MEASURING_PAUSE)?;
     settings.get(&crate::upgrade::TIMEOUT)?;
-    Watcher::new(settings, Default::default())?;
     let handler = Handler::with_store(settings, store)?;
     Ok((!handler.authenticates()).then(|| serve::OPEN_TO_ALL.to_owned()))
 }

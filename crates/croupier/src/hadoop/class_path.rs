@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 
 use croupier_base::settings::SettingError;
 use flate2::read::DeflateDecoder;
+use hadoop_rpc::__private::{MAX_FILE_BYTES, may_exist};
 use rawzip::{CompressionMethod, RECOMMENDED_BUFFER_SIZE, ZipArchive};
-
-use super::xml::{MAX_FILE_BYTES, may_exist};
 
 pub enum Resource {
     File(PathBuf),

@@ -20,7 +20,7 @@ use croupier_net::Server;
 pub use self::flags::{MasterArgs, WorkerArgs};
 use crate::compat::Known;
 use crate::metrics::celeborn;
-use crate::{config, effective, http_access, remote_store};
+use crate::{config, effective, http_access, kerberos, remote_store};
 
 /// What replies under way get when a process stops. Clients retry the rest.
 const REPLY_DEADLINE: Duration = Duration::from_secs(5);
@@ -38,6 +38,7 @@ pub fn declarations() -> Vec<Declaration> {
         http_access::DECLARATIONS.to_vec(),
         vec![effective::REDACTION.declaration],
         config::COMMON.to_vec(),
+        kerberos::DECLARATIONS.to_vec(),
         vec![celeborn::EXTRA_LABELS.declaration],
     ];
     parts.concat()

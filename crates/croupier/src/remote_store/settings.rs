@@ -10,6 +10,7 @@ use croupier_stores::{Access, Keytab, Kind, Location, OpenError, reads_hadoop_ke
 
 use super::hadoop_files;
 use crate::compat::{no_effect, stand_in};
+use crate::kerberos;
 
 pub const URL: Setting<String> = Setting::text(
     "croupier.store.url",
@@ -40,7 +41,7 @@ const S3_REGION: Setting<String> = Setting::text(
 const PRINCIPAL: Setting<String> = Setting::text(
     "celeborn.storage.hdfs.kerberos.principal",
     "",
-    "Who logs in to HDFS. By default the user's ticket cache is used.",
+    "Who logs in to HDFS. By default `croupier.kerberos.principal`, else the user's ticket cache.",
 );
 const KEYTAB: Setting<String> = Setting::text(
     "celeborn.storage.hdfs.kerberos.keytab",
@@ -119,7 +120,7 @@ pub fn open(settings: &Settings) -> Result<Option<Arc<RemoteStore>>, SettingErro
         Some((name.into_string().ok()?, value.into_string().ok()?))
     };
     let access = Access {
-        hadoop: hadoop_files::properties(&own)?,
+        hadoop: hadoop_files::properties(settings, &own)?,
         variables: env::vars_os().filter_map(as_text).collect(),
         keytab: keytab(settings)?,
     };
@@ -128,11 +129,8 @@ pub fn open(settings: &Settings) -> Result<Option<Arc<RemoteStore>>, SettingErro
 }
 
 fn keytab(settings: &Settings) -> Result<Option<Keytab>, SettingError> {
-    match (given(settings, &PRINCIPAL), given(settings, &KEYTAB)) {
-        (Some(principal), Some(path)) => Ok(Some(Keytab { principal, path })),
-        (None, None) => Ok(None),
-        _ => Err(KEYTAB.invalid(format!("set both this and {}", PRINCIPAL.key()))),
-    }
+    let own = kerberos::keytab_in(settings, &PRINCIPAL, &KEYTAB)?;
+    Ok(own.or(kerberos::keytab(settings)?))
 }
 
 fn location(settings: &Settings) -> Result<Option<Location>, SettingError> {

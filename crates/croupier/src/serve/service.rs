@@ -12,10 +12,12 @@ use croupier_state::{OpenError, Store};
 
 use crate::config::{self, ServeArgs};
 use crate::daemon::{Daemon, SettingsSource};
+use crate::kerberos::Operators;
 use crate::listeners::Port;
 use crate::logging::Log;
 use crate::role::ShuffleService;
 use crate::runner::{self, Runner, StartError};
+use crate::yarn::bridge::BridgeContact;
 use crate::yarn::resource_manager::{Counters, Watcher};
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -40,6 +42,7 @@ impl Setup<'_> {
     /// Finds what is wrong with the settings or the key files, and leaves the state alone.
     pub fn rehearse(&self) -> Result<(), StartError> {
         Watcher::new(self.settings, Counters::default())?;
+        Operators::new(self.settings)?;
         self.settings.get(&MEASURING_PAUSE)?;
         Handler::with_store(self.settings, Arc::new(Store::volatile()))?.close();
         Ok(())
@@ -62,6 +65,7 @@ impl Setup<'_> {
             store,
             handler,
             watcher,
+            bridge: daemon.bridge.clone(),
             measuring_pause,
         };
         Ok((daemon, opened))
@@ -95,6 +99,7 @@ pub struct Opened {
     store: Arc<Store>,
     handler: Handler,
     watcher: Option<Watcher>,
+    bridge: BridgeContact,
     measuring_pause: Duration,
 }
 
@@ -102,7 +107,7 @@ impl Opened {
     pub fn serve(self, runner: &mut Runner, shuffle: TcpListener) -> Result<Service, StartError> {
         let server = self.handler.serve(shuffle)?;
         if let Some(watcher) = self.watcher {
-            runner.spawn(watcher.keep_watching(self.handler.clone()));
+            runner.spawn(watcher.keep_watching(self.handler.clone(), self.bridge));
         }
         if !self.measuring_pause.is_zero() {
             let measuring = self.handler.clone().keep_measuring(self.measuring_pause);

@@ -1,6 +1,6 @@
 //! Asks the ResourceManager which applications have finished, to catch stops that nobody reported.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use croupier_base::metrics::{Counter, Metric};
 use croupier_base::settings::{Setting, SettingError, Settings};
@@ -8,18 +8,25 @@ use croupier_ess::{CLEANUP_INTERVAL, Handler};
 use hadoop_rpc::{Client, Credentials, Error, Target};
 use tracing::{info, warn};
 
+use super::bridge::BridgeContact;
 use super::messages::{ApplicationId, NOT_FOUND, ReportRequest, ResourceManagerProxy};
+use crate::{hadoop, kerberos};
 
 pub const ADDRESSES: Setting<Vec<String>> = Setting::new(
     "croupier.yarn.resourceManagers",
     "list",
     "",
     "`HOST:PORT` of each ResourceManager to ask which applications have finished. With \
-     `--hadoop-conf-dir` the default is those of the cluster, unless it uses Kerberos.",
+     `--hadoop-conf-dir` the default is those of the cluster, unless it uses Kerberos and the \
+     daemon has no keytab.",
     addresses,
 );
 
 const USER: &str = "croupier";
+const PRINCIPAL: &str = "yarn.resourcemanager.principal";
+/// While the bridge reports the stops. A NodeManager that restarts between two of its calls, and
+/// without recovery, has forgotten some.
+const INTERVAL_BESIDE_BRIDGE: Duration = Duration::from_secs(3600);
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// A report carries the application's diagnostics, which YARN cuts at 64 KiB for each attempt.
 const MAX_REPLY_BYTES: usize = 4 << 20;
@@ -62,7 +69,8 @@ impl Counters {
 
 pub struct Watcher {
     proxy: ResourceManagerProxy,
-    addresses: String,
+    pub addresses: String,
+    pub uses_kerberos: bool,
     interval: Duration,
     counters: Counters,
 }
@@ -74,7 +82,16 @@ impl Watcher {
         let Some((first, others)) = addresses.split_first().filter(|_| !interval.is_zero()) else {
             return Ok(None);
         };
-        let target = Target::new(first, Credentials::user(USER)).idempotent();
+        let cluster = hadoop::configuration(settings)?;
+        let uses_kerberos = cluster.uses_kerberos().map_err(hadoop::setting_error)?;
+        let credentials = match uses_kerberos {
+            true => {
+                Credentials::from_configuration(&cluster, kerberos::login(settings)?, PRINCIPAL)
+                    .map_err(hadoop::setting_error)?
+            }
+            false => Credentials::user(USER),
+        };
+        let target = Target::new(first, credentials).idempotent();
         let client = Client::builder()
             .connect_timeout(TIMEOUT)
             .call_timeout(TIMEOUT)
@@ -85,14 +102,25 @@ impl Watcher {
         Ok(Some(Self {
             proxy: client.proxy(others.iter().fold(target, Target::or)),
             addresses: addresses.join(","),
+            uses_kerberos,
             interval,
             counters,
         }))
     }
 
-    pub async fn keep_watching(self, handler: Handler) {
-        let mut was_failing = false;
+    /// Asks about an application that cannot exist, to see whether the daemon is admitted.
+    pub async fn ask_once(&self) -> Result<(), Error> {
+        self.has_finished("application_0_0000").await.map(drop)
+    }
+
+    /// Asks at each interval while the bridge is silent, and otherwise once an hour.
+    pub async fn keep_watching(self, handler: Handler, bridge: BridgeContact) {
+        let (mut was_failing, mut last_round) = (false, Instant::now());
         loop {
+            while !bridge.is_silent() && last_round.elapsed() < INTERVAL_BESIDE_BRIDGE {
+                tokio::time::sleep(self.interval).await;
+            }
+            last_round = Instant::now();
             let outcome = self.remove_finished(&handler).await;
             if let Err(error) = &outcome {
                 self.counters.failures.add(1);

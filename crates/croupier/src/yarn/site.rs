@@ -1,14 +1,16 @@
 //! The settings that `--hadoop-conf-dir` stands for.
 
-use std::path::Path;
+use std::path::{self, Path};
 
 use croupier_base::settings::{SettingError, Settings};
+use hadoop_rpc::__private::{Unexpanded, expand, local_path, may_exist};
+use hadoop_rpc::Configuration;
 
 use super::resource_manager;
 use crate::compat::{no_effect, system_property, variable};
-use crate::hadoop::class_path;
-use crate::hadoop::variables::{self, Unexpanded};
-use crate::hadoop::xml::{self, Properties};
+use crate::hadoop::class_path::{self, Resource};
+use crate::hadoop::{CONF_DIR, setting_error};
+use crate::kerberos::KEYTAB;
 
 const NODE_LOCAL_DIRS: &str = "yarn.nodemanager.local-dirs";
 const LOCAL_DIRS_KEY: &str = "spark.local.dir";
@@ -31,30 +33,41 @@ const DEFAULTS: [(&str, &str); 2] = [
 
 /// A Hadoop configuration directory, as the NodeManager's shuffle service would see it.
 pub struct Site<'a> {
-    properties: Properties,
+    directory: &'a Path,
+    properties: Configuration,
     /// These beat the files, also as variables, like the `-D` options of a JVM.
     given: &'a Settings,
 }
 
 impl<'a> Site<'a> {
-    pub fn read(directory: &Path, given: &'a Settings) -> Result<Self, SettingError> {
-        let mut properties = Properties::new(directory);
-        properties.load_if_present("core-site.xml")?;
-        properties.load("yarn-site.xml")?;
-        let mut site = Self { properties, given };
+    pub fn read(directory: &'a Path, given: &'a Settings) -> Result<Self, SettingError> {
+        let mut properties =
+            Configuration::read(directory, &["core-site.xml"]).map_err(setting_error)?;
+        properties.load("yarn-site.xml").map_err(setting_error)?;
+        let mut site = Self {
+            directory,
+            properties,
+            given,
+        };
         let own = site
             .text(&site.service_key("classpath"))
             .unwrap_or_default();
         let mut found = class_path::find(&own, OVERLAY)?;
-        if found.is_none() && !xml::may_exist(&directory.join(OVERLAY)) {
+        let is_beside = may_exist(&directory.join(OVERLAY));
+        if found.is_none() && !is_beside {
             let added = CLASS_PATH_VARIABLES.map(|name| variable(name).unwrap_or_default());
             found = class_path::find(&added.join(":"), OVERLAY)?;
         }
         // A class loader gives the first of that name, and looks on the service's own path first.
-        match found {
-            Some(resource) => site.properties.load_resource(resource)?,
-            None => site.properties.load_if_present(OVERLAY)?,
-        }
+        let loaded = match found {
+            Some(Resource::File(path)) => {
+                site.properties.load(path::absolute(&path).unwrap_or(path))
+            }
+            Some(Resource::Packed(path, bytes)) => site.properties.load_content(&bytes, &path),
+            None if is_beside => site.properties.load(OVERLAY),
+            None => Ok(()),
+        };
+        loaded.map_err(setting_error)?;
         Ok(site)
     }
 
@@ -70,12 +83,9 @@ impl<'a> Site<'a> {
 
     /// The settings of `serve`: those of the files, overlaid by the given ones.
     pub fn settings(&self) -> Result<Settings, SettingError> {
-        let keys = self
-            .properties
-            .values
-            .keys()
-            .filter(|key| is_for_daemon(key));
+        let keys = self.written_keys().filter(|key| is_for_daemon(key));
         let mut settings = Settings::new().with(CONFINE, "true");
+        settings.set(CONF_DIR.key(), self.directory.to_string_lossy());
         settings.extend(keys.filter_map(|key| Some((key, self.text(key)?))));
         if self.given.text(LOCAL_DIRS_KEY).is_none() {
             settings.set(LOCAL_DIRS_KEY, self.directories(NODE_LOCAL_DIRS)?.join(","));
@@ -85,20 +95,45 @@ impl<'a> Site<'a> {
         }
         let addresses_key = resource_manager::ADDRESSES.key();
         if self.raw(addresses_key).is_none() {
-            settings.set(addresses_key, self.resource_managers()?.join(","));
+            let mut addresses = self.resource_managers()?;
+            // Each attempt would only add a refusal to the ResourceManager's audit log.
+            if !addresses.is_empty() && self.lacks_keytab() {
+                addresses.clear();
+                settings.remark(
+                    "the cluster uses Kerberos and the daemon has no keytab, so it does not ask \
+                     the ResourceManager which applications have ended",
+                    format!("set {} and its principal", KEYTAB.key()),
+                );
+            }
+            settings.set(addresses_key, addresses.join(","));
         }
         settings.overlay(self.given.clone());
         self.remark_on_unread(&mut settings);
         Ok(settings)
     }
 
+    fn lacks_keytab(&self) -> bool {
+        self.is("hadoop.security.authentication", "kerberos")
+            && self.text(KEYTAB.key()).is_none_or(|path| path.is_empty())
+    }
+
+    fn is(&self, key: &str, word: &str) -> bool {
+        (self.text(key)).is_some_and(|text| text.eq_ignore_ascii_case(word))
+    }
+
+    fn written_keys(&self) -> impl Iterator<Item = &str> {
+        self.properties.unexpanded().map(|(key, _)| key)
+    }
+
     fn remark_on_unread(&self, settings: &mut Settings) {
-        let written = &self.properties.values;
-        for key in written.keys().filter(|key| key.starts_with(SHARED_SECRET)) {
+        for key in self
+            .written_keys()
+            .filter(|key| key.starts_with(SHARED_SECRET))
+        {
             let name = format!("{key} in Hadoop's files");
             no_effect(settings, &name, "each application has a secret of its own");
         }
-        if written.contains_key(LOCAL_DIRS_KEY) {
+        if self.written_keys().any(|key| key == LOCAL_DIRS_KEY) {
             let name = format!("{LOCAL_DIRS_KEY} in Hadoop's files");
             no_effect(
                 settings,
@@ -132,7 +167,7 @@ impl<'a> Site<'a> {
         if items.is_empty() {
             return Err(SettingError::invalid(key, "set it in yarn-site.xml"));
         }
-        let directory = |item: &String| match xml::local_path(item) {
+        let directory = |item: &String| match local_path(item) {
             Some(path) if path.starts_with('/') => Ok(path.to_owned()),
             _ => Err(SettingError::invalid(
                 key,
@@ -143,15 +178,7 @@ impl<'a> Site<'a> {
     }
 
     fn resource_managers(&self) -> Result<Vec<String>, SettingError> {
-        let is = |key, value| {
-            self.text(key)
-                .is_some_and(|text| text.eq_ignore_ascii_case(value))
-        };
-        // Each attempt would only add a refusal to the ResourceManager's audit log.
-        if is("hadoop.security.authentication", "kerberos") {
-            return Ok(Vec::new());
-        }
-        let suffixes = if is("yarn.resourcemanager.ha.enabled", "true") {
+        let suffixes = if self.is("yarn.resourcemanager.ha.enabled", "true") {
             let ids = self.list("yarn.resourcemanager.ha.rm-ids")?;
             ids.iter().map(|id| format!(".{id}")).collect()
         } else {
@@ -199,9 +226,7 @@ impl<'a> Site<'a> {
     }
 
     fn expanded(&self, key: &str) -> Option<Result<String, Unexpanded>> {
-        Some(variables::expand(self.raw(key)?.trim(), |name| {
-            self.raw(name)
-        }))
+        Some(expand(self.raw(key)?.trim(), |name| self.raw(name)))
     }
 
     fn raw(&self, key: &str) -> Option<String> {
@@ -211,7 +236,14 @@ impl<'a> Site<'a> {
                 .find(|(name, _)| *name == key)
                 .map(|(_, text)| *text)
         };
-        let written = || self.properties.values.get(key).map(String::as_str);
+        let written = || {
+            Some(
+                self.properties
+                    .unexpanded()
+                    .find(|(name, _)| *name == key)?
+                    .1,
+            )
+        };
         let text = self.given.text(key).or_else(written).or_else(default);
         text.map(str::to_owned).or_else(|| system_property(key))
     }
@@ -331,6 +363,8 @@ mod tests {
         assert_eq!(value(&[hostname, address], ADDRESSES), "rm:8050");
         assert_eq!(value(&pair, ADDRESSES), "one:8032,[::1]:9");
         assert_eq!(value(&[hostname, kerberos], ADDRESSES), "");
+        let keytab = (KEYTAB.key(), "/keys");
+        assert_eq!(value(&[hostname, kerberos, keytab], ADDRESSES), "rm:8032");
         assert_eq!(value(&[hostname, (ADDRESSES, "own:1")], ADDRESSES), "own:1");
     }
 

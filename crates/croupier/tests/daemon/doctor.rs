@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::Node;
+use crate::support::{Node, Process};
 
 /// The doctor for a daemon's own command line.
 pub fn doctor(node: &Node, daemon: &Command) -> Command {
@@ -145,4 +145,25 @@ fn a_low_descriptor_limit_is_a_warning() {
         &found(&mut limited, "warning"),
         &["the limit is 256", "LimitNOFILE"],
     );
+}
+
+#[test]
+fn a_missing_kerberos_library_is_named_and_stops_a_daemon_that_has_operators() {
+    let node = Node::new();
+    // The loader takes this for the library, whether or not the system has one.
+    fs::write(node.path("libgssapi_krb5.so.2"), "").unwrap();
+    let mut daemon = node.serve();
+    daemon.env("LD_LIBRARY_PATH", node.path(""));
+    assert_eq!(found(&mut doctor(&node, &daemon), "problem"), "");
+
+    for setting in [
+        "croupier.kerberos.principal=croupier/one@R",
+        "croupier.kerberos.keytab=keys",
+        "croupier.control.operators=ann",
+    ] {
+        daemon.args(["--conf", setting]);
+    }
+    let cause = ["the Kerberos library is missing", "libgssapi-krb5-2"];
+    assert_mentions(&found(&mut doctor(&node, &daemon), "problem"), &cause);
+    assert_mentions(&Process::refusal(&mut daemon), &cause);
 }

@@ -1,5 +1,6 @@
 //! A directory of HDFS, through `hdfs-native`.
 
+mod kerberos;
 mod name_nodes;
 
 use std::ops::Range;
@@ -17,7 +18,7 @@ use crate::{Access, Location, OpenError, checked_len};
 
 const REPLICATION: &str = "dfs.replication";
 /// How the other keys start that the library or [`NameNodes`] reads.
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 14] = [
     "dfs.client.block.write.replace-datanode-on-failure.",
     "dfs.client.failover.proxy.provider.",
     "dfs.client.failover.resolve",
@@ -25,10 +26,13 @@ const KEYS: [&str; 11] = [
     "dfs.client.use.datanode.hostname",
     "dfs.data.transfer.protection",
     "dfs.ha.namenodes.",
+    "dfs.namenode.kerberos.principal",
     "dfs.namenode.rpc-address.",
     "dfs.nameservices",
     "fs.defaultFS",
+    "hadoop.rpc.protection",
     "hadoop.security.authentication",
+    "ipc.client.fallback-to-simple-auth-allowed",
 ];
 /// Shuffle data is not for every user of the cluster.
 const PERMISSION: u32 = 0o640;

@@ -9,10 +9,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use croupier_storage::remote::StoreError;
+use hadoop_rpc::kerberos::on_this_host;
 use hdfs_native::{Client, ClientBuilder, HdfsError};
 use tokio::runtime::Handle;
 use url::Url;
 
+use super::kerberos::{self, KerberosCheck};
 use super::{exception, failure};
 use crate::{Access, Location, OpenError};
 
@@ -23,10 +25,15 @@ const SILENT_AFTER: Duration = Duration::from_secs(2);
 const FAILOVERS_WITHIN_A_NAME: &str = "4";
 
 pub struct NameNodes {
-    /// With their addresses.
-    clients: Vec<(String, Client)>,
+    all: Vec<NameNode>,
     /// Which is asked first.
     current: AtomicUsize,
+}
+
+struct NameNode {
+    address: String,
+    client: Client,
+    kerberos: Option<KerberosCheck>,
 }
 
 impl NameNodes {
@@ -40,6 +47,7 @@ impl NameNodes {
             let unreadable = |error| format!("cannot read the keytab {}: {error}", keytab.path);
             File::open(&keytab.path).map_err(|error| OpenError::Access(unreadable(error)))?;
         }
+        let credentials = kerberos::credentials(access)?;
         let connect = |address: String| {
             let mut builder = ClientBuilder::new()
                 .with_url(format!("hdfs://{service}"))
@@ -48,17 +56,21 @@ impl NameNodes {
                 .with_config(properties_for(service, &address, access))
                 .with_io_runtime(runtime.clone());
             if let Some(keytab) = &access.keytab {
-                builder = (builder.with_kerberos_principal(&keytab.principal))
+                builder = (builder.with_kerberos_principal(on_this_host(&keytab.principal)))
                     .with_kerberos_keytab(&keytab.path);
             }
             match builder.build() {
-                Ok(client) => Ok((address, client)),
+                Ok(client) => Ok(NameNode {
+                    kerberos: (credentials.clone()).map(|own| KerberosCheck::new(&address, own)),
+                    address,
+                    client,
+                }),
                 Err(error) => Err(OpenError::Access(format!("{address}: {error}"))),
             }
         };
-        let clients = addresses(&url, access)?.into_iter().map(connect);
+        let all = addresses(&url, access)?.into_iter().map(connect);
         Ok(Self {
-            clients: clients.collect::<Result<_, _>>()?,
+            all: all.collect::<Result<_, _>>()?,
             current: AtomicUsize::new(0),
         })
     }
@@ -69,26 +81,42 @@ impl NameNodes {
         request: impl Fn(&'a Client) -> F,
     ) -> Result<T, StoreError> {
         let (first, mut causes) = (self.current.load(Relaxed), Vec::new());
-        for index in (first..self.clients.len()).chain(0..first) {
-            let (address, client) = &self.clients[index];
+        for index in (first..self.all.len()).chain(0..first) {
+            let NameNode {
+                address,
+                client,
+                kerberos,
+            } = &self.all[index];
             let waiting = Waiting {
                 name_nodes: self,
                 index,
                 since: Instant::now(),
             };
-            let outcome = request(client).await;
+            let outcome = async {
+                if let Some(check) = kerberos {
+                    check.pass().await?;
+                }
+                Ok(request(client).await)
+            };
+            let outcome = outcome.await;
             std::mem::forget(waiting);
             match outcome {
-                Err(error) if is_inactive(&error) => {
-                    causes.push(failure(&error, address).to_string());
-                }
-                outcome => {
+                Err(error) => causes.push(error),
+                Ok(Err(error)) if is_inactive(&error) => causes.push(failure(&error, address)),
+                Ok(outcome) => {
                     self.current.store(index, Relaxed);
                     return outcome.map_err(|error| failure(&error, address));
                 }
             }
         }
-        Err(StoreError::Failed(causes.join("; ")))
+        let text = Vec::from_iter(causes.iter().map(ToString::to_string)).join("; ");
+        match causes
+            .iter()
+            .all(|one| matches!(one, StoreError::Denied(_)))
+        {
+            true => Err(StoreError::Denied(text)),
+            false => Err(StoreError::Failed(text)),
+        }
     }
 }
 
@@ -102,8 +130,8 @@ struct Waiting<'a> {
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         if self.since.elapsed() >= SILENT_AFTER {
-            let NameNodes { clients, current } = self.name_nodes;
-            current.store((self.index + 1) % clients.len(), Relaxed);
+            let NameNodes { all, current } = self.name_nodes;
+            current.store((self.index + 1) % all.len(), Relaxed);
         }
     }
 }

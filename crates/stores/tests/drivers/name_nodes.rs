@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use croupier_storage::remote::{Listing, RemoteStore, StoreError};
-use croupier_stores::{Access, open};
+use croupier_stores::{Access, Keytab, open};
 use hadoop_rpc::{Call, RemoteException, Server};
 use parking_lot::Mutex;
 
@@ -160,4 +160,23 @@ fn a_name_service_that_lacks_an_address_is_refused() {
         "dfs.namenode.rpc-address.pair.a is not set"
     );
     assert!(error("hdfs:///x").contains("fs.defaultFS"));
+}
+
+#[tokio::test]
+async fn a_secure_cluster_s_name_node_is_not_asked_with_simple_authentication() {
+    let insecure = NameNode::start(Mood::Active).await;
+    let keytab = tempfile::NamedTempFile::new().unwrap();
+    let access = Access {
+        hadoop: pairs(&[("hadoop.security.authentication", "kerberos")]),
+        keytab: Some(Keytab {
+            principal: "croupier/one@R".to_owned(),
+            path: keytab.path().display().to_string(),
+        }),
+        ..Access::default()
+    };
+    let store = open(&format!("hdfs://{}/top", insecure.address()), &access).unwrap();
+    let Err(StoreError::Denied(text)) = store.list("f", ONCE).await else {
+        panic!("the NameNode was not refused");
+    };
+    assert!(text.contains("fallback-to-simple-auth-allowed"), "{text}");
 }

@@ -2,4 +2,4 @@
 
 mod commands;
 mod definition;
-mod protocol;
+pub mod protocol;

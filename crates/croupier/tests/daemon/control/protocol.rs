@@ -1,6 +1,8 @@
 //! A caller that follows docs/control.md, as the YARN bridge does.
 
 use std::fs;
+use std::io::Write;
+use std::net::TcpStream;
 
 use aws_lc_rs::hmac;
 use croupier_auth::sealed;
@@ -46,6 +48,12 @@ fn named(node: &Node, name: &str, protection: Protection) -> Remote {
         node,
         Credentials::token(Token::new(name.as_bytes(), &password), &[protection]),
     )
+}
+
+/// Fetches the metrics under the bridge's name, as the bridge does every two seconds.
+pub fn call_as_bridge(node: &Node) {
+    let bridge = named(node, "nodemanager", Protection::Authentication);
+    bridge.get_metrics(MetricsRequest {}).unwrap();
 }
 
 fn control(node: &Node) -> Remote {
@@ -288,4 +296,19 @@ fn a_secret_that_is_too_long_or_sealed_for_another_application_is_refused() {
         .list_applications(ListApplicationsRequest {})
         .unwrap();
     assert_eq!(listed.applications, []);
+}
+
+#[test]
+fn strangers_who_take_every_connection_do_not_keep_the_bridge_out() {
+    let node = Node::new();
+    let service = node.start(&[]);
+    // The header, and the context of a SIMPLE caller, after which it has two minutes.
+    let greeting = b"hrpc\x09\0\0\0\0\0\x0a\x08\x08\x02\x10\x00\x18\x05\x22\x00\x00";
+    let strangers = Vec::from_iter((0..300).map(|_| {
+        let mut stranger = TcpStream::connect(service.address("control")).unwrap();
+        stranger.write_all(greeting).unwrap();
+        stranger
+    }));
+    call_as_bridge(&node);
+    drop(strangers);
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::net::TcpListener;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use hadoop_rpc::{Context, RemoteException, Router, Server};
 use parking_lot::Mutex;
@@ -10,6 +11,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use self::messages::*;
 use super::{app_id, executor, serve};
+use crate::control::protocol::call_as_bridge;
 use crate::support::{Node, Service, eventually};
 
 #[path = "../../../src/yarn/messages.rs"]
@@ -178,4 +180,19 @@ fn silence_removes_nothing_and_is_logged_once() {
         .iter()
         .filter(|line| line.contains("ResourceManager"));
     assert_eq!(warnings.count(), 1);
+}
+
+#[test]
+fn questions_wait_until_the_bridge_falls_silent() {
+    let active = Mock::start([(1, Ok(6))]);
+    let node = Node::new();
+    let service = start(&node, &active.address(), &active.address(), 0);
+    let before_the_call = Instant::now();
+    call_as_bridge(&node);
+    service.connect().register(&executor(&node, &app_id(1)));
+    eventually("a question", || !active.script.asked.lock().is_empty());
+    assert!(before_the_call.elapsed() >= Duration::from_secs(10));
+    eventually("the removal", || {
+        service.metric("registeredExecutorsSize") == 0
+    });
 }
