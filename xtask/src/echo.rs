@@ -73,12 +73,14 @@ impl ProtobufEcho for Echo {
             "hang" => std::future::pending().await,
             _ => {}
         }
-        let is_simple = call.caller.authentication == Authentication::Simple;
-        Ok(format!(
-            "{} {}",
-            call.caller.user,
-            if is_simple { "SIMPLE" } else { "TOKEN" }
-        ))
+        let (caller, user) = (&call.caller, &call.caller.user);
+        Ok(match (&caller.real_user, &caller.principal) {
+            (Some(real_user), _) => format!("{user} by {real_user}"),
+            _ if action == "identity" => user.clone(),
+            (_, Some(principal)) => format!("{principal} KERBEROS"),
+            _ if caller.authentication == Authentication::Simple => format!("{user} SIMPLE"),
+            _ => format!("{user} TOKEN"),
+        })
     }
 }
 

@@ -1,9 +1,11 @@
 //! Interoperability runs and benchmarks against the real peers.
 
+mod bare_echo;
 #[cfg(target_os = "linux")]
 mod bench;
 mod echo;
 mod interop;
+mod kerberos_peer;
 mod sim;
 
 use std::path::PathBuf;
@@ -26,6 +28,12 @@ enum Task {
     Package,
     /// Compile all Java sources against their peers, with warnings denied
     LintJava,
+    /// Our side in the Kerberos cases
+    #[command(hide = true)]
+    KerberosPeer,
+    /// The floor of the rpc benchmark
+    #[command(hide = true)]
+    BareEcho,
     /// The server that the rpc benchmark measures
     #[command(hide = true)]
     EchoServer,
@@ -39,6 +47,8 @@ fn main() -> ExitCode {
         Task::Interop(options) => interop::run(&options),
         #[cfg(target_os = "linux")]
         Task::Bench(options) => bench::run(&options),
+        Task::KerberosPeer => kerberos_peer::run(),
+        Task::BareEcho => bare_echo::serve(),
         Task::Sim(options) => sim::run(&options),
         Task::EchoServer => echo::serve(),
         Task::FloorServer { file } => floor::serve(&file).map_err(Into::into),

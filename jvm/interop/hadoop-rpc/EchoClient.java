@@ -25,13 +25,19 @@ import org.apache.hadoop.thirdparty.protobuf.StringValue;
 final class EchoClient {
   private static final long PATIENCE_MS = 60_000;
 
-  private final Configuration conf = new Configuration();
+  private final Configuration conf;
   private final InetSocketAddress address;
   private final boolean isProtobuf;
   private final Class<?> protocol;
   private final Object proxy;
 
+  /** A token's holder has another name, so that a reply shows whom the server took it for. */
   EchoClient(Arguments arguments) throws Exception {
+    this(arguments, new Configuration(), UserGroupInformation.createRemoteUser("bob"));
+  }
+
+  EchoClient(Arguments arguments, Configuration conf, UserGroupInformation user) throws Exception {
+    this.conf = conf;
     Map<String, String> given = arguments.all();
     address = NetUtils.createSocketAddr(arguments.text("address"));
     isProtobuf = arguments.text("engine").equals("Protobuf");
@@ -43,8 +49,6 @@ final class EchoClient {
     if (given.containsKey("pingMillis")) {
       conf.set("ipc.ping.interval", arguments.text("pingMillis"));
     }
-    // A token's holder has another name, so that a reply shows whom the server took it for.
-    UserGroupInformation user = UserGroupInformation.createRemoteUser("bob");
     if (given.containsKey("token")) {
       user.addToken(Tokens.token(arguments.text("token"), arguments.text("password")));
       conf.set("hadoop.rpc.protection", arguments.text("protection"));
@@ -57,11 +61,14 @@ final class EchoClient {
     proxy = user.doAs(waitForProxy);
   }
 
-  /** Takes one step, and reports its result or the exception behind its failure. */
   static Map<String, ?> probe(Arguments arguments) throws Exception {
-    EchoClient client = new EchoClient(arguments);
+    return new EchoClient(arguments).outcomeOf(arguments.text("step"));
+  }
+
+  /** Takes one step, and reports its result or the exception behind its failure. */
+  Map<String, ?> outcomeOf(String step) {
     try {
-      return Map.of("outcome", client.step(arguments.text("step")));
+      return Map.of("outcome", step(step));
     } catch (Exception failure) {
       Throwable cause = failure;
       while (!(cause instanceof RemoteException) && cause.getCause() != null) {

@@ -27,17 +27,9 @@ final class EchoServer {
   private EchoServer() {}
 
   /** With a `protection` it demands a token. If `cramped`, it has room for two calls. */
-  @SuppressWarnings("deprecation")
   static Map<String, ?> start(Arguments arguments) throws Exception {
     Configuration conf = new Configuration();
-    RPC.setProtocolEngine(conf, Protocols.ProtobufEcho.class, ProtobufRpcEngine2.class);
-    org.apache.hadoop.ipc.WritableRpcEngine.ensureInitialized();
-    RPC.Builder builder =
-        new RPC.Builder(conf)
-            .setBindAddress("127.0.0.1")
-            .setProtocol(Protocols.ProtobufEcho.class)
-            .setInstance(new ProtobufService())
-            .setNumHandlers(4);
+    RPC.Builder builder = builder(conf);
     if (arguments.all().containsKey("protection")) {
       conf.set("hadoop.security.authentication", "token");
       conf.set("hadoop.rpc.protection", arguments.text("protection"));
@@ -47,11 +39,27 @@ final class EchoServer {
       conf.setBoolean("ipc.0.backoff.enable", true);
       builder.setNumHandlers(1).setQueueSizePerHandler(1);
     }
+    RPC.Server server = build(builder);
+    server.start();
+    return Map.of("address", "127.0.0.1:" + server.getPort());
+  }
+
+  static RPC.Builder builder(Configuration conf) throws Descriptors.DescriptorValidationException {
+    RPC.setProtocolEngine(conf, Protocols.ProtobufEcho.class, ProtobufRpcEngine2.class);
+    return new RPC.Builder(conf)
+        .setBindAddress("127.0.0.1")
+        .setProtocol(Protocols.ProtobufEcho.class)
+        .setInstance(new ProtobufService())
+        .setNumHandlers(4);
+  }
+
+  @SuppressWarnings("deprecation")
+  static RPC.Server build(RPC.Builder builder) throws IOException {
+    org.apache.hadoop.ipc.WritableRpcEngine.ensureInitialized();
     RPC.Server server = builder.build();
     server.addProtocol(
         RPC.RpcKind.RPC_WRITABLE, Protocols.WritableEcho.class, new WritableService());
-    server.start();
-    return Map.of("address", "127.0.0.1:" + server.getPort());
+    return server;
   }
 
   private static String act(String action) throws IOException {
@@ -66,6 +74,10 @@ final class EchoServer {
       throw new InterruptedIOException();
     }
     UserGroupInformation caller = Server.getRemoteUser();
+    if (action.equals("identity")) {
+      UserGroupInformation real = caller.getRealUser();
+      return caller.getShortUserName() + (real == null ? "" : " by " + real.getShortUserName());
+    }
     return caller.getUserName() + " " + caller.getAuthenticationMethod();
   }
 

@@ -4,6 +4,7 @@ import java.io.IOException;
 import org.apache.hadoop.io.Text;
 import org.apache.hadoop.ipc.ProtocolInfo;
 import org.apache.hadoop.ipc.VersionedProtocol;
+import org.apache.hadoop.security.KerberosInfo;
 import org.apache.hadoop.security.token.TokenInfo;
 import org.apache.hadoop.thirdparty.protobuf.RpcController;
 import org.apache.hadoop.thirdparty.protobuf.ServiceException;
@@ -14,10 +15,12 @@ public final class Protocols {
   static final String WRITABLE = "croupier.interop.WritableEcho";
   static final String PROTOBUF = "croupier.interop.ProtobufEcho";
   static final long VERSION = 7;
+  static final String PRINCIPAL_KEY = "echo.principal";
 
   private Protocols() {}
 
   @ProtocolInfo(protocolName = WRITABLE, protocolVersion = VERSION)
+  @KerberosInfo(serverPrincipal = PRINCIPAL_KEY)
   @TokenInfo(Tokens.Selector.class)
   public interface WritableEcho extends VersionedProtocol {
     Text echo(Text text) throws IOException;
@@ -43,6 +46,7 @@ public final class Protocols {
   }
 
   @ProtocolInfo(protocolName = PROTOBUF, protocolVersion = VERSION)
+  @KerberosInfo(serverPrincipal = PRINCIPAL_KEY)
   @TokenInfo(Tokens.Selector.class)
   public interface ProtobufEcho {
     StringValue echo(RpcController unused, StringValue text) throws ServiceException;

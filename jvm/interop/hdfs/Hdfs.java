@@ -18,13 +18,15 @@ import org.apache.hadoop.hdfs.MiniDFSCluster;
 import org.apache.hadoop.hdfs.MiniDFSNNTopology;
 import org.apache.hadoop.hdfs.server.namenode.AuditLogger;
 import org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider;
+import org.apache.hadoop.security.UserGroupInformation;
 import org.apache.log4j.BasicConfigurator;
 import org.apache.log4j.Level;
 import org.apache.log4j.Logger;
 
 /**
  * HDFS on loopback, with two NameNodes and a DataNode, until its input ends. In {@code directory}
- * it keeps its data, and writes the {@code hdfs-site.xml} with which clients find it.
+ * it keeps its data, and writes the {@code hdfs-site.xml} with which clients find it. A {@code
+ * core-site.xml} there can turn Kerberos on.
  */
 public final class Hdfs {
   private static final String NAME_SERVICE = "minidfs-ns";
@@ -44,6 +46,11 @@ public final class Hdfs {
     Logger.getLogger("org.apache.hadoop.hdfs.DFSUtil").setLevel(Level.ERROR);
     File directory = new File(new Arguments(args).text("directory"));
     Configuration conf = new Configuration();
+    File site = new File(directory, "core-site.xml");
+    if (site.exists()) {
+      conf.addResource(new Path(site.getPath()));
+      UserGroupInformation.setConfiguration(conf);
+    }
     conf.set("dfs.namenode.audit.loggers", Counter.class.getName());
     // Which also counts the operations, at more cost.
     conf.setBoolean("dfs.namenode.top.enabled", false);
@@ -52,6 +59,10 @@ public final class Hdfs {
             .nnTopology(MiniDFSNNTopology.simpleHATopology());
     try (MiniDFSCluster cluster = builder.build()) {
       cluster.transitionToActive(0);
+      if (UserGroupInformation.isSecurityEnabled()) {
+        cluster.getFileSystem(0).mkdirs(new Path("/spark"));
+        cluster.getFileSystem(0).setOwner(new Path("/spark"), "croupier", null);
+      }
       Hdfs hdfs = new Hdfs(cluster);
       hdfs.writeSite(new File(directory, "hdfs-site.xml"));
       System.out.printf(

@@ -7,6 +7,7 @@ pub mod driver;
 mod flink;
 mod hadoop;
 mod install;
+mod kerberos;
 mod migration;
 mod monitoring;
 pub mod operations;
@@ -33,6 +34,7 @@ const GRACE: Duration = Duration::from_secs(30);
 fn all_cases(stock: Option<&Stock>) -> Vec<Case> {
     let mut cases = Vec::new();
     cases.extend(hadoop::cases());
+    cases.extend(kerberos::cases());
     cases.extend(spark::cases());
     cases.extend(celeborn::cases(stock));
     cases.extend(flink::cases(stock));

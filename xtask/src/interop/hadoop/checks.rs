@@ -84,18 +84,13 @@ fn simple(engine: Engine, direction: Direction) -> Vec<Check> {
             expected,
         ));
     }
-    let (identity, expected) = match direction {
-        Direction::JavaCallsRust => (
-            BobAsAnn,
-            format!("{SECURITY}.authorize.AuthorizationException (15)"),
-        ),
-        // Java's client would carry on in clear.
-        Direction::RustCallsJava => (
-            Token("ann", "right", Privacy),
-            "refused to authenticate".to_owned(),
-        ),
-    };
-    checks.push(check(engine, identity, "whoami", expected));
+    let no_proxy_user = format!("{SECURITY}.authorize.AuthorizationException (15)");
+    checks.push(check(engine, BobAsAnn, "whoami", no_proxy_user));
+    // Java's client would carry on in clear.
+    if direction == Direction::RustCallsJava {
+        let holder = Token("ann", "right", Privacy);
+        checks.push(check(engine, holder, "whoami", "refused to authenticate"));
+    }
     checks
 }
 

@@ -57,7 +57,6 @@ pub enum Variant {
 #[derive(Clone, Copy, Debug)]
 pub enum Identity {
     Bob,
-    /// Only Java's client can ask for this.
     BobAsAnn,
     /// A token's user and password.
     Token(&'static str, &'static str, Protection),

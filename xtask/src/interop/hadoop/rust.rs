@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use hadoop_rpc::info::{GetProtocolSignatureRequestProto, ProtocolInfoProxy};
 use hadoop_rpc::writable::Text;
 use hadoop_rpc::{Client, Credentials, Engine, Error, Proxy, Server, Target, Token, TokenOwner};
@@ -53,7 +53,7 @@ impl Side for Rust {
     fn probe(&mut self, address: &str, probe: Probe) -> Result<String> {
         let credentials = match probe.identity {
             Identity::Bob => Credentials::user("bob"),
-            Identity::BobAsAnn => bail!("our client has no proxy users"),
+            Identity::BobAsAnn => Credentials::user("bob").on_behalf_of("ann"),
             Identity::Token(user, password, protection) => Credentials::token(
                 Token::new(&identifier(user), password.as_bytes()),
                 &[protection],

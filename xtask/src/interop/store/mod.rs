@@ -45,6 +45,18 @@ pub fn cases() -> Vec<Case> {
         add("all-queries", spill::all_queries, Suite::Full);
         add("machine-lost", durable::machine_lost, suite);
     }
+    let peers = [
+        Peer::CELEBORN_0_5,
+        Peer::SPARK_3_5,
+        Peer::DUCKDB,
+        Peer::HDFS,
+    ];
+    cases.push(Case::new(
+        "store-hdfs-kerberos",
+        Suite::Full,
+        &peers,
+        |context| spill::some_queries(context, &mut Hdfs::start_secure(&context.sandbox)?),
+    ));
     for case in cases.iter_mut().filter(|case| case.suite == Suite::Full) {
         case.limit = TIME_LIMIT;
     }

@@ -36,6 +36,16 @@ pub struct Cluster<'a> {
 
 impl<'a> Cluster<'a> {
     pub fn start(context: &'a Context, releases: Releases) -> Result<Self> {
+        Self::start_with(context, releases, &Settings::new(), &Settings::new())
+    }
+
+    /// `settings` are for every host, and `environment` for the ResourceManager.
+    pub fn start_with(
+        context: &'a Context,
+        releases: Releases,
+        settings: &Settings,
+        environment: &Settings,
+    ) -> Result<Self> {
         let (address, web) = (free_address(LOOPBACK)?, free_address(LOOPBACK)?);
         let shuffle_port = free_address(LOOPBACK)?.port();
         let mut shared = Settings::new()
@@ -50,13 +60,15 @@ impl<'a> Cluster<'a> {
             )
             .with("yarn.scheduler.capacity.root.queues", "default")
             .with("yarn.scheduler.capacity.root.default.capacity", 100)
-            .with("yarn.scheduler.minimum-allocation-mb", 512);
+            .with("yarn.scheduler.minimum-allocation-mb", 512)
+            .and(settings);
         for service in ["scheduler", "resource-tracker", "admin"] {
             let key = format!("yarn.resourcemanager.{service}.address");
             shared = shared.with(&key, free_address(LOOPBACK)?);
         }
         let site = Site::create(&context.sandbox, "resourcemanager", &shared)?;
         let mut command = site.command(releases.hadoop, RESOURCE_MANAGER)?;
+        command.envs(environment.iter());
         Ok(Self {
             resource_manager: context.sandbox.spawn("resourcemanager", &mut command)?,
             context,
@@ -118,13 +130,17 @@ impl<'a> Cluster<'a> {
             .with("spark.executor.memoryOverhead", "512m")
             .with("spark.executor.extraJavaOptions", FAST_START.join(" "))
             .and(settings);
-        self.resource_manager.wait_for_line(ACTIVE)?;
+        self.await_active()?;
         spark.submit("yarn", self.shuffle_port, &settings)
+    }
+
+    pub fn await_active(&mut self) -> Result<()> {
+        self.resource_manager.wait_for_line(ACTIVE).map(drop)
     }
 
     /// The command for one of Hadoop's own clients, once the ResourceManager is up.
     pub fn client(&mut self, main_class: &str) -> Result<Command> {
-        self.resource_manager.wait_for_line(ACTIVE)?;
+        self.await_active()?;
         self.site.command(self.releases.hadoop, main_class)
     }
 

@@ -4,6 +4,7 @@ pub mod cluster;
 mod events;
 mod host;
 mod jobs;
+mod kerberos;
 pub mod mapreduce;
 pub mod node;
 pub mod site;
@@ -43,6 +44,8 @@ const CASES: &[(&str, Body, Releases, Suite)] = &[
     ("yarn-events", events::all, OLD, Full),
     ("yarn-users", users::secure_node, NEW, Full),
     ("yarn-users", users::secure_node, OLD, Full),
+    ("yarn-kerberos", kerberos::resource_manager, NEW, Full),
+    ("yarn-kerberos", kerberos::resource_manager, OLD, Full),
 ];
 
 pub fn cases() -> impl Iterator<Item = Case> {
