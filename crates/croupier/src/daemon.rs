@@ -10,12 +10,14 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tracing::warn;
 
-use crate::health::Health;
+use crate::health::{Health, Readiness};
+use crate::http_access::{Access, MASTER_KEYS, WORKER_KEYS};
+use crate::kerberos::Operators;
 use crate::logging::{self, Log};
 use crate::metrics::{REPORT_INTERVAL, celeborn, process};
-use crate::rest::{Access, MASTER_KEYS, WORKER_KEYS};
 use crate::role::Role;
 use crate::usage::{self, History};
+use crate::yarn::bridge::BridgeContact;
 use crate::{effective, remote_store};
 
 pub struct Daemon {
@@ -27,8 +29,10 @@ pub struct Daemon {
     pub evicted_http_connections: Counter,
     pub refused_http_requests: Counter,
     pub access: Access,
+    pub operators: Option<Operators>,
+    pub bridge: BridgeContact,
     extra_labels: celeborn::Labels,
-    source: Source,
+    source: SettingsSource,
     /// Held while files are read, which the lock on the settings must not be.
     reloading: Mutex<()>,
     /// The values in force.
@@ -36,14 +40,14 @@ pub struct Daemon {
 }
 
 /// Where a role's settings come from, at the start and at each reload.
-pub struct Source {
+pub struct SettingsSource {
     declarations: Vec<Declaration>,
     /// The one flag that is no setting, lest it be left in a file.
     pub start_empty: bool,
     read: Box<dyn Fn() -> Result<Settings, SettingError> + Send + Sync>,
 }
 
-impl Source {
+impl SettingsSource {
     pub fn new(
         declarations: Vec<Declaration>,
         start_empty: bool,
@@ -73,7 +77,7 @@ impl Daemon {
     pub fn new(
         role: impl Role + 'static,
         store: Arc<Store>,
-        source: Source,
+        source: SettingsSource,
         settings: &Settings,
         log: &Log,
     ) -> Result<Self, SettingError> {
@@ -91,11 +95,21 @@ impl Daemon {
             evicted_http_connections: Counter::default(),
             refused_http_requests: Counter::default(),
             access,
+            operators: Operators::new(settings)?,
+            bridge: BridgeContact::default(),
             extra_labels: settings.get(&celeborn::EXTRA_LABELS)?,
             source,
             reloading: Mutex::default(),
             settings: settings.clone().into(),
         })
+    }
+
+    pub fn health(&self) -> Health {
+        Health::of(&*self.role, &self.store)
+    }
+
+    pub fn readiness(&self) -> Readiness {
+        Readiness::of(&*self.role, &self.health())
     }
 
     /// The role's metrics and the daemon's own.
@@ -119,7 +133,7 @@ impl Daemon {
     fn own_metrics(&self) -> Vec<Metric> {
         let mut metrics = usage::metrics(&*self.role, &self.history);
         metrics.extend(process::metrics());
-        metrics.extend(Health::of(self).metrics());
+        metrics.extend(self.health().metrics());
         metrics.push(self.log.metric());
         metrics.push(Metric::counter(
             "evictedHttpConnections",

@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use crate::denials::Denials;
 use crate::elevator::Elevator;
-use crate::health::Vitals;
+use crate::health::ThreadReports;
 use crate::open_files::OpenFiles;
 use crate::pipes::Pipes;
 use crate::queue::FairQueue;
@@ -42,7 +42,7 @@ pub(crate) struct Shared {
     pub(crate) state: Mutex<State>,
     pub(crate) idlers: Idlers,
     pub(crate) options: Options,
-    pub(crate) vitals: Vitals,
+    pub(crate) reports: ThreadReports,
     pub(crate) device: Device,
     pub(crate) seeks: Seeks,
     pub(crate) elevator: Elevator,
@@ -153,7 +153,7 @@ impl Disk {
                 .map_or_else(croupier_sys::boot_id, |faults| faults.boot_id()),
             state: Mutex::default(),
             idlers: Idlers::default(),
-            vitals: Vitals::new(max_threads, options.hung_after, options.probe_interval),
+            reports: ThreadReports::new(max_threads, options.hung_after, options.probe_interval),
             device,
             seeks: Seeks::new(device.is_rotational),
             elevator: Elevator::new(max_threads),
@@ -179,7 +179,7 @@ impl Disk {
 
     /// Its condition.
     pub fn health(&self) -> DiskHealth {
-        self.0.vitals.health()
+        self.0.reports.health()
     }
 
     /// Whether its device has lately taken as long for reads as a hard disk does.
@@ -194,12 +194,12 @@ impl Disk {
 
     /// How long the oldest operation under way has taken.
     pub fn longest_operation(&self) -> Duration {
-        self.0.vitals.longest_operation()
+        self.0.reports.longest_operation()
     }
 
     /// How long operations have waited without the device completing any.
     pub fn stalled_for(&self) -> Duration {
-        self.0.vitals.stalled_for()
+        self.0.reports.stalled_for()
     }
 
     /// The machine's [boot id](croupier_sys::boot_id), which tests can change.

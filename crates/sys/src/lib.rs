@@ -7,6 +7,7 @@
 mod boot;
 mod device;
 mod filesystem;
+pub mod gss;
 mod local;
 mod mounts;
 mod neighbours;
@@ -17,9 +18,7 @@ mod transfer;
 
 pub use boot::{boot_id, boot_time};
 pub use device::{Device, is_resident, position_on_device, thread_device_bytes};
-pub use filesystem::{
-    advise_random, advise_will_need, filesystem_id, is_in_memory, mount_id, write_back, xfs_id,
-};
+pub use filesystem::{advise_will_need, filesystem_id, is_in_memory, mount_id, write_back, xfs_id};
 pub use local::{
     LocalPeer, abstract_address, local_peer, receive_with_descriptor, send_with_descriptor,
 };

@@ -7,14 +7,14 @@ use croupier_base::host::epoch_millis;
 use tokio::time::Instant;
 
 use super::from_workers::ids;
-use super::tenure::{Cluster, Tenure};
+use super::leader_state::{Cluster, LeaderState};
 use crate::protocol::{Bare, DecodeError, ShuffleKey, Typed, WorkerId, check_app_id, pb};
 use crate::rpc::Answer;
-use crate::security::Caller;
+use crate::security::Received;
 
-impl Tenure {
-    pub(super) async fn answer_master(&self, message: Bare<'_>) -> Answer {
-        Ok(match message.kind {
+impl LeaderState {
+    pub(super) async fn answer_master(&self, message: Received<'_>) -> Answer {
+        Ok(match message.kind()? {
             pb::RegisterApplicationRequest::TYPE => {
                 let pb::RegisterApplicationRequest { id, secret } = message.parse()?;
                 check_app_id(&id)?;
@@ -73,7 +73,7 @@ impl Tenure {
                 })
             }
             pb::ChangeShuffles::TYPE => self.change_shuffles(message.parse()?)?,
-            _ => return self.answer_worker(&Caller::unrestricted(), &message),
+            _ => return self.answer_worker(&message),
         })
     }
 

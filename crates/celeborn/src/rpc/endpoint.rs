@@ -8,9 +8,10 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::EndpointMetrics;
-use super::session::{Limits, Reply, Session, malformed, misplaced};
+use super::session::{Reply, Session, SessionLimits, malformed, misplaced};
 use crate::protocol::control::{Content, Exception, Request, VERIFIER};
 use crate::protocol::{Bare, Header};
+use crate::security::{Caller, Received};
 
 /// An application commits each of its shuffles on one connection.
 const MAX_UNDER_WAY: usize = 128;
@@ -40,21 +41,22 @@ pub(crate) struct FrameLimit {
     pub origin: &'static str,
 }
 
-/// Serves the endpoint of `metrics` until the connection ends or the server stops. `answer` gets
-/// each message with the address of its sender.
+/// Serves the endpoint of `metrics` until the connection ends or the server stops.
 pub(crate) async fn serve<F: Future<Output = Answer> + Send>(
     link: &mut Link,
+    caller: &Caller,
     options: &Options,
     metrics: &EndpointMetrics,
     frame_limit: FrameLimit,
-    answer: impl Fn(Bare<'static>, Option<String>) -> F + Sync,
+    answer: impl Fn(Received<'static>) -> F + Sync,
 ) -> Result<(), Closed> {
     let endpoint = Endpoint {
+        caller,
         metrics,
         requests: link.account(&options.input),
         replies: link.account(&options.replies),
     };
-    let limits = Limits {
+    let limits = SessionLimits {
         frame_bytes: frame_limit.bytes,
         frame_bytes_origin: frame_limit.origin,
         header_bytes: MAX_HEADER_BYTES,
@@ -74,13 +76,14 @@ pub(crate) async fn serve<F: Future<Output = Answer> + Send>(
 }
 
 struct Endpoint<'a> {
+    caller: &'a Caller,
     metrics: &'a EndpointMetrics,
     requests: Account,
     replies: Account,
 }
 
 /// What it takes to reply to a request.
-struct Ticket {
+struct ReplyContext {
     /// Absent for a one-way message.
     id: Option<i64>,
     is_plain: bool,
@@ -92,7 +95,7 @@ impl<'a> Endpoint<'a> {
     async fn take_requests<F: Future<Output = Answer> + Send + 'a>(
         &self,
         session: &mut Session<'a>,
-        answer: &'a (impl Fn(Bare<'static>, Option<String>) -> F + Sync),
+        answer: &'a (impl Fn(Received<'static>) -> F + Sync),
     ) -> Result<(), Closed> {
         while let Some(len) = session.next_frame().await? {
             let arrived = Instant::now();
@@ -110,17 +113,15 @@ impl<'a> Endpoint<'a> {
                     // The copy takes the place of input that is given back next.
                     let mut _request = self.requests.empty_lease();
                     _request.settle(message.payload.len());
-                    let ticket = Ticket {
+                    let context = ReplyContext {
                         id,
                         is_plain,
                         reply,
                         _request,
                     };
-                    let sender = Request::sender(body);
-                    let work = self
-                        .metrics
-                        .measure(arrived, move || answer(message, sender));
-                    let later = work.map(|answer| ticket.reply(answer));
+                    let received = Received::sent_by(self.caller, Request::sender(body), message);
+                    let work = self.metrics.measure(arrived, move || answer(received));
+                    let later = work.map(|answer| context.reply(answer));
                     session.reply_later(later.boxed());
                 }
                 (Ok(Routed::Heartbeat), _) => session.reply(Reply::heartbeat()),
@@ -166,7 +167,7 @@ enum Routed {
     },
 }
 
-impl Ticket {
+impl ReplyContext {
     fn reply(mut self, answer: Answer) -> Reply {
         let content = match answer {
             Ok(reply) if self.is_plain => Content::Plain(reply),

@@ -2,6 +2,7 @@
 
 mod caller;
 mod handshake;
+mod received;
 mod tls;
 
 use std::sync::Arc;
@@ -9,13 +10,15 @@ use std::sync::Arc;
 use croupier_auth::Secret;
 use croupier_base::metrics::Metric;
 use croupier_base::settings::{Declaration, Setting, SettingError, Settings};
-use croupier_net::admission::{self, Door};
+use croupier_net::admission::{self, HandshakeSupervisor};
 use croupier_net::{Closed, Link};
 
 pub use caller::{Caller, Unauthorized};
 pub(crate) use caller::{ConnectionRef, are_rivals, driver_with};
 pub(crate) use handshake::Secrets;
 pub use handshake::prove;
+pub(crate) use received::Denied;
+pub use received::Received;
 pub(crate) use tls::Module;
 use tls::Tls;
 
@@ -53,7 +56,7 @@ pub struct Security {
     has_stock_servers: bool,
     cluster_secret: Option<ClusterSecret>,
     tls: Tls,
-    door: Arc<Door>,
+    handshakes: Arc<HandshakeSupervisor>,
 }
 
 impl Security {
@@ -91,7 +94,7 @@ impl Security {
             has_stock_servers,
             cluster_secret,
             tls: Tls::open(settings, modules)?,
-            door: Door::new(settings, tls::ENABLED.key())?.into(),
+            handshakes: HandshakeSupervisor::new(settings, tls::ENABLED.key())?.into(),
         }))
     }
 
@@ -108,7 +111,7 @@ impl Security {
 
     /// Refusals, and handshakes under way.
     pub fn metrics(&self) -> Vec<Metric> {
-        self.door.metrics().collect()
+        self.handshakes.metrics().collect()
     }
 
     /// Whether masters and workers talk on ports of their own.
@@ -142,11 +145,12 @@ impl Security {
         secrets: &impl Secrets,
     ) -> Result<Caller, Closed> {
         self.tls.accept(link, module)?;
-        if !self.authenticates {
-            return Ok(Caller::unproven());
-        }
-        let caller = self.authenticate(link, secrets).await?;
-        Ok(caller.seen_by(self.door.clone(), link.peer().ip()))
+        let caller = match self.authenticates {
+            true => self.authenticate(link, secrets).await?,
+            // Workers may use this port too, unless that would be a way round their secret.
+            false => Caller::unproven(self.workers_secret().is_none()),
+        };
+        Ok(caller.seen_by(self.handshakes.clone(), link.peer().ip()))
     }
 
     /// Secures a new connection to a port for masters and workers.
@@ -155,12 +159,14 @@ impl Security {
         link: &mut Link,
         module: Module,
     ) -> Result<Caller, Closed> {
-        self.admit_holder(link, module, self.workers_secret()).await
+        (self.admit_holder(link, module, self.workers_secret())).await?;
+        Ok(Caller::unrestricted())
     }
 
     /// Secures a new connection to the Raft port.
     pub(crate) async fn admit_master(&self, link: &mut Link) -> Result<Caller, Closed> {
-        (self.admit_holder(link, Module::Rpc, self.cluster_secret.as_ref())).await
+        (self.admit_holder(link, Module::Rpc, self.cluster_secret.as_ref())).await?;
+        Ok(Caller::master())
     }
 
     /// Secures a connection that was made to a master or a worker.
@@ -200,12 +206,12 @@ impl Security {
         link: &mut Link,
         module: Module,
         secret: Option<&ClusterSecret>,
-    ) -> Result<Caller, Closed> {
+    ) -> Result<(), Closed> {
         self.tls.accept(link, module)?;
         if let Some(secret) = secret {
             self.authenticate(link, secret).await?;
         }
-        Ok(Caller::unrestricted())
+        Ok(())
     }
 
     async fn present(
@@ -223,13 +229,16 @@ impl Security {
 
     /// Notes how a connection ended, if that was over a TLS record.
     pub(crate) async fn note_end(&self, link: &mut Link, closed: &Closed) {
-        self.door.note_end(link, closed).await;
+        self.handshakes.note_end(link, closed).await;
     }
 
     async fn authenticate(&self, link: &mut Link, known: &impl Secrets) -> Result<Caller, Closed> {
         let peer = link.peer().ip();
-        let attempt = (self.door.supervise(peer, handshake::accept(link, known))).await;
-        self.door.conclude(link, attempt).await
+        let attempt = (self
+            .handshakes
+            .supervise(peer, handshake::accept(link, known)))
+        .await;
+        self.handshakes.conclude(link, attempt).await
     }
 }
 

@@ -1,15 +1,9 @@
 //! The commands that ask a running daemon.
 
-use std::error::Error;
-use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
-use std::thread;
-use std::time::{Duration, Instant};
 
-use serde::Serialize;
-
-use super::client::{self, Found, Location};
+use super::client::Found;
+use super::options::{Options, Outcome, WaitFlags, explain, verdict};
 use super::protocol::drain_request::Action;
 use super::protocol::{
     AddMasterRequest, ApplicationStoppedRequest, DescribeApplicationRequest, DrainRequest,
@@ -19,12 +13,6 @@ use super::protocol::{
 use super::report;
 use super::workers::{self, WorkerAction};
 use crate::logging::one_line;
-
-/// 1 is a failure, and 2 a mistake on the command line.
-const EXIT_NOT_YET: u8 = 3;
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
-
-pub(super) type Outcome<T> = Result<T, Box<dyn Error>>;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -49,7 +37,7 @@ pub enum Command {
         #[arg(long, conflicts_with = "wait")]
         cancel: bool,
         #[command(flatten)]
-        patience: Patience,
+        waiting: WaitFlags,
         #[command(flatten)]
         options: Options,
     },
@@ -59,7 +47,7 @@ pub enum Command {
     /// A master is ready once it votes and is in touch with a leader.
     Ready {
         #[command(flatten)]
-        patience: Patience,
+        waiting: WaitFlags,
         #[command(flatten)]
         options: Options,
     },
@@ -132,90 +120,6 @@ pub enum MasterAction {
     },
 }
 
-#[derive(clap::Args)]
-pub struct Patience {
-    /// Wait until it is
-    #[arg(long)]
-    wait: bool,
-    /// Stop waiting after this long
-    #[arg(long, value_name = "SECONDS", requires = "wait")]
-    timeout: Option<u64>,
-}
-
-impl Patience {
-    /// Asks again until an answer has no obstacle or time is up, and returns the last one.
-    pub(super) fn wait_out<T>(
-        &self,
-        mut answer: Outcome<T>,
-        ask_again: impl Fn() -> Outcome<T>,
-        obstacle: impl Fn(&T) -> Option<String>,
-    ) -> Outcome<T> {
-        let limit = self.timeout.map_or(Duration::MAX, Duration::from_secs);
-        let (began, mut last_news) = (Instant::now(), String::new());
-        while self.wait && began.elapsed() < limit {
-            let news = match answer.as_ref().map(&obstacle) {
-                Ok(None) => break,
-                Ok(Some(news)) => news,
-                Err(error) => format!("still waiting: {error}"),
-            };
-            if news != last_news {
-                // Progress is only a courtesy.
-                let _ = writeln!(io::stderr(), "{}", one_line(&news));
-                last_news = news;
-            }
-            thread::sleep(POLL_INTERVAL);
-            answer = ask_again();
-        }
-        answer
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Options {
-    #[command(flatten)]
-    location: Location,
-    /// Ask the daemon at this control port, not the one of the state directory
-    #[arg(
-        long,
-        value_name = "HOST:PORT",
-        global = true,
-        requires = "key_file", conflicts_with_all = ["state_dir", "hadoop_conf_dir"]
-    )]
-    remote: Option<String>,
-    /// For --remote: a copy of control.key from that daemon's state directory
-    #[arg(long, value_name = "FILE", global = true, requires = "remote")]
-    key_file: Option<PathBuf>,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
-}
-
-impl Options {
-    pub(super) fn connect(&self) -> Outcome<Found> {
-        Ok(match (&self.remote, &self.key_file) {
-            (Some(address), Some(key_file)) => client::connect_remote(address, key_file)?,
-            _ => client::connect(&self.location.directories()?)?,
-        })
-    }
-
-    pub(super) fn print<T: Serialize>(
-        &self,
-        answer: &T,
-        text: impl Fn(&T) -> String,
-    ) -> Outcome<ExitCode> {
-        let output = if self.json {
-            serde_json::to_string_pretty(answer)?
-        } else {
-            text(answer)
-        };
-        match writeln!(io::stdout(), "{output}") {
-            // `head` has seen enough.
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(ExitCode::SUCCESS),
-        }
-    }
-}
-
 pub fn run(command: Command) -> Outcome<ExitCode> {
     match command {
         Command::Status(options) => options.print(&options.connect()?.status, report::status),
@@ -230,15 +134,15 @@ pub fn run(command: Command) -> Outcome<ExitCode> {
         }
         Command::Drain {
             ask,
-            patience,
+            waiting,
             options,
             ..
         } => drain(
             if ask { Action::Ask } else { Action::Begin },
-            &patience,
+            &waiting,
             &options,
         ),
-        Command::Ready { patience, options } => ready(&patience, &options),
+        Command::Ready { waiting, options } => ready(&waiting, &options),
         Command::Workers { action, options } => workers::run(action, &options),
         Command::Shuffles(options) => {
             let answer = options
@@ -339,7 +243,7 @@ fn masters(action: Option<MasterAction>, options: &Options) -> Outcome<ExitCode>
     options.print(&done.map_err(explain)?, |_| one_line(&text))
 }
 
-fn drain(action: Action, patience: &Patience, options: &Options) -> Outcome<ExitCode> {
+fn drain(action: Action, waiting: &WaitFlags, options: &Options) -> Outcome<ExitCode> {
     let Found { control, status } = options.connect()?;
     let request = DrainRequest {
         action: action.into(),
@@ -352,23 +256,19 @@ fn drain(action: Action, patience: &Patience, options: &Options) -> Outcome<Exit
         })
     };
     // Finding the daemon anew each time lets the wait outlast a restart.
-    let answer = patience.wait_out(Ok(first), || ask_to_drain(action, options), holders)?;
+    let answer = waiting.wait_out(Ok(first), || ask_to_drain(action, options), holders)?;
     options.print(&answer, |answer| report::drain(&status.role, answer))?;
     Ok(verdict(answer.safe_to_remove))
 }
 
 /// The daemon may not have started yet.
-fn ready(patience: &Patience, options: &Options) -> Outcome<ExitCode> {
+fn ready(waiting: &WaitFlags, options: &Options) -> Outcome<ExitCode> {
     let ask = || options.connect().map(|found| found.status);
-    let status = patience.wait_out(ask(), ask, |status| {
+    let status = waiting.wait_out(ask(), ask, |status| {
         (!status.ready).then(|| format!("still waiting: {}", status.obstacle))
     })?;
     options.print(&status, report::readiness)?;
     Ok(verdict(status.ready))
-}
-
-pub(super) fn verdict(is_so: bool) -> ExitCode {
-    if is_so { 0 } else { EXIT_NOT_YET }.into()
 }
 
 fn ask_to_drain(action: Action, options: &Options) -> Outcome<DrainResponse> {
@@ -376,12 +276,4 @@ fn ask_to_drain(action: Action, options: &Options) -> Outcome<DrainResponse> {
         action: action.into(),
     };
     options.connect()?.control.drain(request).map_err(explain)
-}
-
-/// A Java class name means nothing at a terminal.
-pub(super) fn explain(error: hadoop_rpc::Error) -> Box<dyn Error> {
-    match error {
-        hadoop_rpc::Error::Remote(exception) => exception.message.into(),
-        other => other.into(),
-    }
 }

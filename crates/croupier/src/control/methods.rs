@@ -9,15 +9,15 @@ use croupier_celeborn::master::{self, peers};
 use croupier_celeborn::protocol::format_address;
 use croupier_ess::{Handler, SecretError, SecretStorage};
 use croupier_raft::{CallError, Peer};
-use hadoop_rpc::{Context, RemoteException};
+use hadoop_rpc::{Authentication, Context, RemoteException};
 use tracing::{debug, info, warn};
 
-use super::key::ControlKey;
 use super::protocol::drain_request::Action;
 use super::protocol::*;
 use super::{metrics, worker_changes};
+use crate::control_key::ControlKey;
 use crate::daemon::Daemon;
-use crate::health::{Health, Readiness};
+use crate::health::Readiness;
 use crate::usage::{self, Usage};
 use crate::{logging, role};
 
@@ -65,6 +65,14 @@ impl Control for Methods {
         call: &Context,
         request: ApplicationStartedRequest,
     ) -> Outcome<Done> {
+        // Without the key nobody can seal a secret, but an empty one would replace it.
+        if !matches!(call.caller.authentication, Authentication::Token(_)) {
+            let refusal = "only a holder of the control key may announce an application";
+            return Err(RemoteException::new(
+                RemoteException::ACCESS_CONTROL,
+                refusal,
+            ));
+        }
         let app_id = required(&request.app_id)?;
         let handler = self.shuffle_service("take applications from YARN")?;
         let secret = match &request.sealed_secret[..] {
@@ -166,12 +174,12 @@ impl Control for Methods {
 
     async fn get_status(&self, _: &Context, _: StatusRequest) -> Outcome<StatusResponse> {
         let applications = self.daemon.role.applications();
-        let health = Health::of(&self.daemon);
+        let health = self.daemon.health();
         let problems = health.problems.into_iter().map(|problem| Problem {
             state: problem.state.to_owned(),
             reason: problem.reason,
         });
-        let Readiness { ready, obstacle } = Readiness::of(&self.daemon);
+        let Readiness { ready, obstacle } = self.daemon.readiness();
         Ok(StatusResponse {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             role: self.daemon.role.name().to_owned(),
@@ -189,7 +197,8 @@ impl Control for Methods {
         })
     }
 
-    async fn get_metrics(&self, _: &Context, _: MetricsRequest) -> Outcome<MetricsResponse> {
+    async fn get_metrics(&self, call: &Context, _: MetricsRequest) -> Outcome<MetricsResponse> {
+        self.daemon.bridge.note(&call.caller);
         Ok(MetricsResponse {
             metrics: self
                 .daemon

@@ -7,12 +7,15 @@ mod chunk;
 mod copier;
 mod credit;
 mod indexes;
-mod joint;
 mod open;
 mod order;
 mod reader;
 mod serve;
+mod shared_tasks;
 mod shares;
 mod streams;
 
 pub(super) use reader::Reader;
+
+/// Cutting a longer index into chunks would keep a network thread for too long.
+const CUT_IN_PLACE_UP_TO: usize = 4096;

@@ -10,10 +10,10 @@ use futures_util::FutureExt;
 use super::Reader;
 use super::credit::{CreditStreams, Grant};
 use super::order::ChunkOrder;
-use super::shares::{Accounts, Shares};
+use super::shares::{Accounts, ReaderShares};
 use crate::protocol::{Bare, DecodeError, Header, Legacy, Slice, Typed, pb};
-use crate::rpc::session::{Limits, Reply, Session, malformed, misplaced};
-use crate::security::Caller;
+use crate::rpc::session::{Reply, Session, SessionLimits, malformed, misplaced};
+use crate::security::{Caller, Received};
 use crate::worker::error::RequestError;
 use crate::worker::shuffles::application_of;
 
@@ -38,14 +38,14 @@ enum Open {
 
 impl Reader {
     pub async fn serve(self: Arc<Self>, mut link: Link, caller: Caller) -> Result<(), Closed> {
-        let context = &self.parts.context;
+        let context = &self.storage.context;
         let (mut accounts, mut streams) = (None, None::<CreditStreams>);
         let largest_frame = LARGEST_FRAME.min(context.memory.fetch_input.guaranteed() / 4);
-        let mut session = Session::new(&mut link, Limits::prepaid(largest_frame));
+        let mut session = Session::new(&mut link, SessionLimits::prepaid(largest_frame));
         session.time_chunks(&context.metrics.transfer_time);
         let mut order = ChunkOrder::default();
         while let Some(len) = session.next_frame().await? {
-            let request = Request::decode(session.link.input())?;
+            let request = Request::decode(&caller, session.link.input())?;
             session.link.consume(len);
             match request {
                 Request::Fetch(slice) => {
@@ -57,8 +57,8 @@ impl Reader {
                         let accounts = accounts.get_or_insert_with(|| self.accounts(link, tenant));
                         let (directory, content) =
                             (stream.partition.directory(), stream.partition.content());
-                        let outlet = accounts.outlet(link, directory, content.is_some());
-                        (stream, outlet)
+                        let resources = accounts.resources(link, directory, content.is_some());
+                        (stream, resources)
                     });
                     let fetch = self.clone().fetch(stream, slice);
                     let Some(Accounts { fetches, .. }) = &accounts else {
@@ -112,7 +112,7 @@ impl Reader {
     }
 
     fn accounts(&self, link: &Link, application: Tenant) -> Accounts {
-        let make = || Shares::new(&self.parts.context.memory);
+        let make = || ReaderShares::new(&self.storage.context.memory);
         Accounts::new(self.applications.get(&application, make), link)
     }
 
@@ -130,7 +130,7 @@ impl Reader {
         match commit.and_then(|commit| Ok((stream.grant(grant)?, commit))) {
             Ok((is_idle, commit)) => {
                 link.work_for(commit.directory.tenant);
-                stream.connect(|| accounts.outlet(link, &commit.directory, false));
+                stream.connect(|| accounts.resources(link, &commit.directory, false));
                 is_idle.then(|| Reply::Later(self.clone().advance(streams.clone(), stream)))
             }
             Err(error) => Some(self.fail(streams, &stream, &error)),
@@ -197,9 +197,9 @@ impl Reader {
 }
 
 impl Request {
-    fn decode(frame: &[u8]) -> Result<Self, Closed> {
+    fn decode(caller: &Caller, frame: &[u8]) -> Result<Self, Closed> {
         Ok(match Header::decode_frame(frame).map_err(malformed)? {
-            (Header::RpcRequest { id }, body) => Self::of_rpc(id, body)
+            (Header::RpcRequest { id }, body) => Self::of_rpc(caller, id, body)
                 .unwrap_or_else(|error| Self::Answered(Reply::failure(id, error))),
             (Header::ChunkFetchRequest(slice), _) => Self::Fetch(slice),
             (Header::BufferStreamEnd { stream_id }, _) => Self::End(stream_id),
@@ -208,7 +208,7 @@ impl Request {
         })
     }
 
-    fn of_rpc(id: i64, body: &[u8]) -> Result<Self, RequestError> {
+    fn of_rpc(caller: &Caller, id: i64, body: &[u8]) -> Result<Self, RequestError> {
         if Legacy::matches(body) {
             let Legacy::OpenStream {
                 shuffle_key,
@@ -228,8 +228,8 @@ impl Request {
             };
             return Ok(Self::Open(id, Open::Legacy(open)));
         }
-        let message = Bare::decode(body)?;
-        Ok(match message.kind {
+        let message = Received::new(caller, Bare::decode(body)?);
+        Ok(match message.kind()? {
             pb::OpenStream::TYPE => Self::Open(id, Open::Single(message.parse()?)),
             pb::OpenStreamList::TYPE => Self::Open(id, Open::List(message.parse()?)),
             pb::ChunkFetchRequest::TYPE => {

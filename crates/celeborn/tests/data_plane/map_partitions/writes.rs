@@ -155,7 +155,7 @@ async fn with_default_settings_a_task_keeps_its_file_however_large_and_through_a
         };
         worker.reserve_with(reservation).await;
     }
-    worker.plane.set_draining(true);
+    worker.data_plane.set_draining(true);
     for (number, is_hybrid) in [(0, false), (1, true)] {
         let task = Task::connect(&worker, number).await;
         done(task.handshake(1).await);
@@ -175,7 +175,7 @@ async fn with_default_settings_a_task_keeps_its_file_however_large_and_through_a
 #[tokio::test]
 async fn a_worker_that_is_about_to_stop_splits_all_but_hybrid_shuffle() {
     let worker = Worker::start(&[]);
-    worker.plane.set_about_to_stop();
+    worker.data_plane.set_about_to_stop();
     for (number, is_hybrid) in [(0, false), (1, true)] {
         let task = Task::reserve(&worker, number, is_hybrid).await;
         assert_eq!(task.handshake(1).await.unwrap()[..] == SPLIT, !is_hybrid);
@@ -191,7 +191,7 @@ async fn a_push_is_stored_or_fails_whatever_would_split_a_reduce_partition() {
     let task = Task::reserve(&worker, 0, false).await;
     done(task.handshake(1).await);
     done(task.start(0, false).await);
-    worker.plane.set_draining(true);
+    worker.data_plane.set_draining(true);
     // The last is too long for memory.
     let batches = [900_000, 900_000, 900_000, 3 << 20].map(|len| buffer(0, len as i32, len));
     for batch in &batches {

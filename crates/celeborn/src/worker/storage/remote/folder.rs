@@ -9,14 +9,14 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell};
 use tokio::time::Instant;
 
-use super::local::{Local, Places};
-use super::{Overflow, Registration, Remote};
+use super::local::{Local, SegmentLocations};
+use super::{Registration, Remote, RemoteTier};
 use crate::record::{CommitRecord, Owner};
 use crate::worker::storage::{Directory, Volume};
 
 pub struct Folder {
     pub key: String,
-    pub overflow: Arc<Overflow>,
+    pub remote_tier: Arc<RemoteTier>,
     /// `None` for an earlier process's, which takes no more files.
     pub(super) registration: Option<Arc<Registration>>,
     /// What its `owner` object says.
@@ -24,7 +24,7 @@ pub struct Folder {
     pub(super) has_owner: OnceCell<()>,
     /// The store may have some of it.
     pub(super) is_begun: AtomicBool,
-    pub(super) places: Mutex<Places>,
+    pub(super) places: Mutex<SegmentLocations>,
     appended: Notify,
     /// The most extents that a file of it has had that was read.
     pub(super) spread: AtomicU32,
@@ -33,7 +33,7 @@ pub struct Folder {
 impl Folder {
     /// One for a new directory, if its volume has a store.
     pub fn new(volume: &Volume, owner: &Owner, generation: u64) -> Option<Self> {
-        let registration = volume.overflow.as_ref()?.remote.registration()?;
+        let registration = volume.remote_tier.as_ref()?.remote.registration()?;
         let name = Directory::name_for(owner, generation, Some(fastrand::u64(..)));
         let key = format!("{}/{name}", registration.key);
         Some(Self {
@@ -47,7 +47,7 @@ impl Folder {
     pub fn found(volume: &Volume, key: String, owner: &Owner, generation: u64) -> Option<Self> {
         Some(Self {
             key,
-            overflow: volume.overflow.clone()?,
+            remote_tier: volume.remote_tier.clone()?,
             registration: None,
             head: CommitRecord {
                 owner: Some(owner.clone()),
@@ -63,7 +63,7 @@ impl Folder {
     }
 
     pub fn remote(&self) -> &Remote {
-        &self.overflow.remote
+        &self.remote_tier.remote
     }
 
     pub fn generation(&self) -> u64 {
@@ -107,7 +107,7 @@ impl Folder {
     pub fn note_found(&self, segment: u32, len: u64, occupied: u64) {
         (self.places.lock().on_disk).insert(
             segment,
-            Local::closed(len, occupied, 0, &self.overflow.spill.passing),
+            Local::closed(len, occupied, 0, &self.remote_tier.spill.passing),
         );
     }
 
@@ -133,7 +133,7 @@ impl Folder {
 
     /// Says whether the segment is open, and may grow to `len`. If not it is closed.
     pub fn begin_append(&self, directory: &Arc<Directory>, segment: u32, len: u64) -> bool {
-        let fits = len <= self.overflow.spill.segment_bytes(&directory.volume);
+        let fits = len <= self.remote_tier.spill.segment_bytes(&directory.volume);
         let mut places = self.places.lock();
         let Some(local) = places.on_disk.get_mut(&segment).filter(|one| one.is_open) else {
             return false;
@@ -159,7 +159,7 @@ impl Folder {
         if let Some((bytes, fingerprint)) = written {
             let local = on_disk.entry(segment).or_insert_with(|| Local {
                 is_open: true,
-                ..Local::closed(0, overhead, outages, &self.overflow.spill.passing)
+                ..Local::closed(0, overhead, outages, &self.remote_tier.spill.passing)
             });
             (local.len, local.occupied) = (local.len + bytes, local.occupied + bytes);
             (local.fingerprint, local.last_use) = (Some(fingerprint), Instant::now());

@@ -8,7 +8,7 @@ use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 #[derive(Default)]
-pub struct Places {
+pub struct SegmentLocations {
     pub on_disk: BTreeMap<u32, Local>,
     /// With their lengths. After a restart, a segment that is in neither is sought in the store too.
     pub in_store: BTreeMap<u32, u32>,
@@ -53,7 +53,7 @@ impl Local {
     }
 }
 
-impl Places {
+impl SegmentLocations {
     /// The segment, if readers are to use its file. The store is the safer place once the volume
     /// has had more than its `outages`.
     pub fn readable(&mut self, segment: u32, outages: u64) -> Option<&mut Local> {
@@ -91,8 +91,8 @@ mod tests {
     use super::*;
 
     /// Two segments with files, of which the first is in the store too.
-    fn half_uploaded() -> Places {
-        let mut places = Places::default();
+    fn half_uploaded() -> SegmentLocations {
+        let mut places = SegmentLocations::default();
         let local = || Local::closed(1, 1, 0, &Counter::default());
         places.on_disk.extend([(0, local()), (1, local())]);
         places.on_disk[&0].upload.set(()).unwrap();

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use croupier_base::planted::Bug;
 use croupier_disk::Io;
-use croupier_storage::remote::Patience;
+use croupier_storage::remote::RetryPolicy;
 use croupier_storage::remote::object::{self, Sealing};
 use futures_util::future::join_all;
 
@@ -22,9 +22,9 @@ const DELETE_FOR: Duration = Duration::from_secs(600);
 impl Folder {
     /// With durable commits, tells the store whose shuffle this is before any slot is granted. A
     /// later process then never takes an earlier run's files for this run's.
-    pub async fn announce(&self, patience: Patience<'_>) -> io::Result<()> {
+    pub async fn announce(&self, retries: RetryPolicy<'_>) -> io::Result<()> {
         if self.remote().is_durable && !self.has_owner.initialized() {
-            self.write_owner(patience, true).await?;
+            self.write_owner(retries, true).await?;
         }
         Ok(())
     }
@@ -95,15 +95,16 @@ impl Folder {
         let (key, is_wanted) = (format!("{}/{name}", self.key), || {
             !directory.expired.is_raised()
         });
-        let (store, patience) = (&self.remote().store, Patience::While(&is_wanted));
+        let (store, retries) = (&self.remote().store, RetryPolicy::While(&is_wanted));
         if Bug::EarlyUpload.is_planted() {
             let (store, content) = (store.clone(), record.to_bytes().into());
-            let upload = async move { store.put(&key, content, Patience::For(DELETE_FOR)).await };
+            let upload =
+                async move { store.put(&key, content, RetryPolicy::For(DELETE_FOR)).await };
             directory.volume.background.spawn(upload);
             return Ok(());
         }
-        store.put(&key, record.to_bytes().into(), patience).await?;
-        self.confirm_name(patience).await
+        store.put(&key, record.to_bytes().into(), retries).await?;
+        self.confirm_name(retries).await
     }
 
     /// Goes on in the background.
@@ -113,9 +114,9 @@ impl Folder {
         }
         let (store, key) = (self.remote().store.clone(), self.key.clone());
         volume.background.spawn(async move {
-            let patience = Patience::For(DELETE_FOR);
+            let retries = RetryPolicy::For(DELETE_FOR);
             let clear = async {
-                folders::clear(&store, &key, store.list(&key, patience).await?, patience).await
+                folders::clear(&store, &key, store.list(&key, retries).await?, retries).await
             };
             if let Err(error) = clear.await {
                 tracing::warn!("{error}");
@@ -127,20 +128,20 @@ impl Folder {
         format!("{}/{}", self.key, Directory::segment_name(segment))
     }
 
-    async fn confirm_name(&self, patience: Patience<'_>) -> io::Result<()> {
+    async fn confirm_name(&self, retries: RetryPolicy<'_>) -> io::Result<()> {
         match &self.registration {
-            Some(registration) => registration.confirm(self.remote(), patience).await,
+            Some(registration) => registration.confirm(self.remote(), retries).await,
             None => Ok(()),
         }
     }
 
-    async fn write_owner(&self, patience: Patience<'_>, confirms_name: bool) -> io::Result<()> {
+    async fn write_owner(&self, retries: RetryPolicy<'_>, confirms_name: bool) -> io::Result<()> {
         let write = async || {
             self.is_begun.store(true, Relaxed);
             let (key, head) = (format!("{}/{OWNER}", self.key), self.head.to_bytes());
-            self.remote().store.put(&key, head.into(), patience).await?;
+            self.remote().store.put(&key, head.into(), retries).await?;
             match confirms_name {
-                true => self.confirm_name(patience).await,
+                true => self.confirm_name(retries).await,
                 false => Ok(()),
             }
         };
@@ -149,12 +150,12 @@ impl Folder {
 
     async fn upload(&self, directory: &Arc<Directory>, segment: u32) -> io::Result<()> {
         let (key, is_wanted) = (self.key_of(segment), || !directory.expired.is_raised());
-        let patience = Patience::While(&is_wanted);
-        self.write_owner(patience, false).await?;
+        let retries = RetryPolicy::While(&is_wanted);
+        self.write_owner(retries, false).await?;
         let read = async {
             let (len, written) = self.once_still(segment).await.ok_or(ErrorKind::NotFound)?;
             let lease = self
-                .overflow
+                .remote_tier
                 .spill
                 .memory_for(object::object_len(len))
                 .await;
@@ -181,7 +182,7 @@ impl Folder {
             read = read => read?,
             () = directory.expired.raised() => return Err(ErrorKind::Interrupted.into()),
         };
-        self.remote().store.put(&key, content, patience).await?;
+        self.remote().store.put(&key, content, retries).await?;
         self.places.lock().in_store.insert(segment, len as u32);
         Ok(())
     }
