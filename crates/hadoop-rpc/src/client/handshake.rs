@@ -43,10 +43,10 @@ pub struct Opening<'a> {
 }
 
 /// Who the server takes the client for.
-enum Known {
-    ByClaim(String),
-    ByToken,
-    ByTicket(String),
+enum Identity {
+    Claim(String),
+    Token,
+    Ticket(String),
 }
 
 impl Link {
@@ -57,20 +57,20 @@ impl Link {
             inbound: Inbound::default(),
             outbound: Outbound::default(),
         };
-        let known = match &opening.credentials.proof {
+        let identity = match &opening.credentials.proof {
             Proof::Simple(user) => {
                 link.greet(AUTH_NONE);
-                Known::ByClaim(user.clone())
+                Identity::Claim(user.clone())
             }
             Proof::Token(token, qops) => link.prove_token(token, qops).await?,
             Proof::Kerberos(proof) => link.prove_ticket(proof, &opening).await?,
         };
-        let (effective_user, real_user) = match (known, opening.credentials.effective_user.clone())
-        {
-            (Known::ByClaim(real), Some(effective)) => (Some(effective), Some(real)),
-            (Known::ByClaim(own) | Known::ByTicket(own), None) => (Some(own), None),
-            (_, effective) => (effective, None),
-        };
+        let (effective_user, real_user) =
+            match (identity, opening.credentials.effective_user.clone()) {
+                (Identity::Claim(real), Some(effective)) => (Some(effective), Some(real)),
+                (Identity::Claim(own) | Identity::Ticket(own), None) => (Some(own), None),
+                (_, effective) => (effective, None),
+            };
         let context = IpcConnectionContextProto {
             user_info: Some(UserInformationProto {
                 effective_user,
@@ -95,7 +95,7 @@ impl Link {
         self.exchange(negotiate).await
     }
 
-    async fn prove_token(&mut self, token: &Token, qops: &[Qop]) -> Result<Known, Error> {
+    async fn prove_token(&mut self, token: &Token, qops: &[Qop]) -> Result<Identity, Error> {
         let offers = self.negotiate().await?.auths;
         let Some(offer) = offers.iter().find(|offer| offer.is_token()) else {
             let has_kerberos = offers.iter().any(SaslAuth::is_kerberos);
@@ -111,14 +111,14 @@ impl Link {
         let success = self.exchange(offer.initiate(response)).await?;
         let protection = exchange.finish(success.token()).map_err(refused)?;
         self.protect(protection.map(Wrapping::from));
-        Ok(Known::ByToken)
+        Ok(Identity::Token)
     }
 
     async fn prove_ticket(
         &mut self,
         proof: &KerberosProof,
         opening: &Opening<'_>,
-    ) -> Result<Known, Error> {
+    ) -> Result<Identity, Error> {
         let answer = self.negotiate().await?;
         let Some(offer) = answer.auths.iter().find(|offer| offer.is_kerberos()) else {
             return self.fall_back(proof, &answer, opening).await;
@@ -143,7 +143,7 @@ impl Link {
         let choice = layer::sign(&mut context, &layer::encode(&[protection]))?;
         self.respond(choice, SaslState::Success).await?;
         self.protect(layer::wrapping(context, protection));
-        Ok(Known::ByTicket(own))
+        Ok(Identity::Ticket(own))
     }
 
     /// A server that has only SIMPLE answers SUCCESS at once.
@@ -152,7 +152,7 @@ impl Link {
         proof: &KerberosProof,
         answer: &RpcSaslProto,
         opening: &Opening<'_>,
-    ) -> Result<Known, Error> {
+    ) -> Result<Identity, Error> {
         let (simple, is_over) = (SaslAuth::simple(), answer.is(SaslState::Success));
         if !is_over && !answer.auths.contains(&simple) {
             return Err(refused("the server does not offer KERBEROS"));
@@ -167,7 +167,7 @@ impl Link {
             self.send(simple.initiate(Vec::new()));
         }
         let principal = with_login(&proof.login, opening, Login::check).await?;
-        Ok(Known::ByClaim(principal))
+        Ok(Identity::Claim(principal))
     }
 
     fn protect(&mut self, wrapping: Option<Wrapping>) {

@@ -11,12 +11,13 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::connections::{Connections, Standing};
+use super::handlers::InlineHandler;
 use super::policy::Policy;
 use super::queue::CallQueue;
 use super::responder::{Job, Responder};
 use super::session::{Event, Refusal, Session, Step};
 use crate::thread::on_own_thread;
-use crate::{ErrorCode, RemoteException};
+use crate::{ErrorCode, Handler, RemoteException};
 
 /// How long a closing connection has to take its last reply.
 const LINGER: Duration = Duration::from_secs(2);
@@ -38,6 +39,7 @@ pub async fn run(
     limits: Limits,
     policy: Arc<Policy>,
     queue: Arc<CallQueue>,
+    handler: Arc<impl Handler>,
 ) {
     let mut connections = Connections::new(limits.connections);
     let steps = Arc::new(Semaphore::new(BLOCKING_STEPS));
@@ -61,6 +63,7 @@ pub async fn run(
                 session: Session::new(policy.clone(), peer.ip()),
                 responder: Arc::new(Responder::new(writer)),
                 queue: queue.clone(),
+                inline: InlineHandler::new(handler.clone()),
                 batch: Vec::new(),
                 steps: steps.clone(),
                 standing,
@@ -74,17 +77,18 @@ pub async fn run(
     }
 }
 
-struct Connection {
+struct Connection<H> {
     reader: OwnedReadHalf,
     session: Session,
     responder: Arc<Responder>,
     queue: Arc<CallQueue>,
+    inline: InlineHandler<H>,
     batch: Vec<Job>,
     steps: Arc<Semaphore>,
     standing: Standing,
 }
 
-impl Connection {
+impl<H: Handler> Connection<H> {
     async fn serve(mut self, limits: Limits) -> io::Result<()> {
         self.reader.as_ref().set_nodelay(true)?;
         let outcome = self.converse(limits).await;
@@ -140,7 +144,7 @@ impl Connection {
         }
     }
 
-    /// Queues all calls of one read together, unless a step of the handshake has to come first.
+    /// Runs or queues all calls of one read together, unless a step of the handshake has to come first.
     fn queue_calls(&mut self) -> io::Result<Option<Step>> {
         let now = SystemTime::now();
         while let Some(event) = (self.session.next_event(now)).map_err(|why| self.refuse(why))? {
@@ -149,7 +153,14 @@ impl Connection {
             }
         }
         if !self.batch.is_empty() {
-            back_off(self.queue.admit(self.batch.drain(..)));
+            let (count, mut jobs) = (self.batch.len(), self.batch.drain(..));
+            self.inline.run(&mut jobs, &self.queue);
+            if jobs.len() < count {
+                self.responder.flush();
+            }
+            if jobs.len() > 0 {
+                back_off(self.queue.admit(jobs));
+            }
         }
         Ok(None)
     }
@@ -197,7 +208,7 @@ impl Connection {
     }
 }
 
-impl Drop for Connection {
+impl<H> Drop for Connection<H> {
     fn drop(&mut self) {
         self.responder.close();
     }

@@ -1,5 +1,5 @@
-//! The server, in three stages: `listener` reads calls into `queue`, `handlers` answer them,
-//! and `responder` finishes what a handler could not write at once.
+//! The server, in three stages: `listener` reads calls into `queue` unless they can run at once,
+//! `handlers` answer them, and `responder` finishes what a handler could not write at once.
 
 mod connections;
 mod handlers;
@@ -173,10 +173,11 @@ impl ServerBuilder {
     /// Outside a Tokio runtime.
     pub fn serve(self, listener: TcpListener, handler: impl Handler) -> io::Result<Server> {
         let address = listener.local_addr()?;
-        let capacity = self.queue_capacity + self.handlers;
+        let can_authenticate = self.policy.methods.can_authenticate();
         let queue = Arc::new(CallQueue::new(
-            capacity,
-            self.policy.methods.can_authenticate(),
+            self.handlers,
+            self.queue_capacity,
+            can_authenticate,
         ));
         let handler = Arc::new(handler);
         let mut tasks = JoinSet::new();
@@ -184,7 +185,7 @@ impl ServerBuilder {
             tasks.spawn(handlers::run(queue.clone(), handler.clone()));
         }
         let policy = Arc::new(self.policy);
-        tasks.spawn(listener::run(listener, self.limits, policy, queue));
+        tasks.spawn(listener::run(listener, self.limits, policy, queue, handler));
         Ok(Server { address, tasks })
     }
 }

@@ -1,18 +1,35 @@
 //! The bounded call queue, in which users take turns.
 
 use std::collections::VecDeque;
+use std::pin::Pin;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::responder::Job;
-use crate::{Authentication, Caller};
+use super::responder::{Job, Responder};
+use crate::protocol::messages::RpcRequestHeaderProto;
+use crate::{Authentication, Caller, RemoteException};
 
 /// Bounds the bodies of waiting calls. One call is admitted whatever its size.
 const MAX_WAITING_BYTES: usize = 256 << 20;
 
+/// What a handler takes.
+pub enum Work {
+    Waiting(Job),
+    Started(Started),
+}
+
+/// A call that is running.
+pub struct Started {
+    pub header: RpcRequestHeaderProto,
+    pub answer: Pin<Box<dyn Future<Output = Result<Bytes, RemoteException>> + Send>>,
+    pub responder: Arc<Responder>,
+}
+
 pub struct CallQueue {
+    handlers: usize,
     /// The most calls that wait and run together, so that an idle handler counts as room.
     capacity: usize,
     queues: Mutex<UserQueues>,
@@ -31,12 +48,15 @@ struct UserQueues {
     waiting: usize,
     waiting_bytes: usize,
     running: usize,
+    /// Among the running ones, those that a connection has begun and no handler has taken yet.
+    started: VecDeque<Started>,
 }
 
 impl CallQueue {
-    pub fn new(capacity: usize, is_simple_one_user: bool) -> Self {
+    pub fn new(handlers: usize, waiting: usize, is_simple_one_user: bool) -> Self {
         Self {
-            capacity,
+            handlers,
+            capacity: handlers + waiting,
             queues: Mutex::new(UserQueues {
                 is_simple_one_user,
                 ..UserQueues::default()
@@ -66,17 +86,43 @@ impl CallQueue {
     }
 
     /// The next call. `finished_one` gives back the room of the handler's previous call.
-    pub fn take(&self, finished_one: bool) -> Option<Job> {
+    pub fn take(&self, finished_one: bool) -> Option<Work> {
         let mut queues = self.queues.lock();
         queues.running -= usize::from(finished_one);
+        if let Some(call) = queues.started.pop_front() {
+            return Some(Work::Started(call));
+        }
+        if queues.running == self.handlers {
+            return None;
+        }
         let job = queues.pop()?;
         queues.running += 1;
-        Some(job)
+        Some(Work::Waiting(job))
     }
 
-    /// Wakes another handler if calls are waiting.
+    /// Gives a connection the room of one running call, unless that would jump the queue.
+    pub fn lend_handler(&self) -> bool {
+        let mut queues = self.queues.lock();
+        let is_free = queues.waiting == 0 && queues.running < self.handlers;
+        queues.running += usize::from(is_free);
+        is_free
+    }
+
+    /// Takes that room back, or passes it to a handler with the call that is `unfinished`.
+    pub fn return_handler(&self, unfinished: Option<Started>) {
+        let mut queues = self.queues.lock();
+        match unfinished {
+            Some(call) => queues.started.push_back(call),
+            None => queues.running -= 1,
+        }
+        if queues.has_work() {
+            self.work.notify_one();
+        }
+    }
+
+    /// Wakes another handler if there is work for it.
     pub fn hand_over(&self) {
-        if self.queues.lock().waiting > 0 {
+        if self.queues.lock().has_work() {
             self.work.notify_one();
         }
     }
@@ -87,6 +133,10 @@ impl CallQueue {
 }
 
 impl UserQueues {
+    fn has_work(&self) -> bool {
+        self.waiting > 0 || !self.started.is_empty()
+    }
+
     /// Returns the place of its user's queue.
     fn push(&mut self, job: Job) -> usize {
         self.waiting += 1;

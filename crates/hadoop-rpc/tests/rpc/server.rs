@@ -251,3 +251,35 @@ async fn versions_and_overloads_are_served_side_by_side() {
         ("RPC_WRITABLE", &[1, 2][..])
     );
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn no_more_calls_run_at_once_than_there_are_handlers_wherever_they_start() {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    let running = std::sync::Arc::new(AtomicUsize::new(0));
+    let handler = move |call: hadoop_rpc::Call| {
+        let running = running.clone();
+        async move {
+            let others = running.fetch_add(1, SeqCst);
+            match call.body[0] % 3 {
+                0 => tokio::task::yield_now().await,
+                1 => std::thread::yield_now(),
+                _ => {}
+            }
+            running.fetch_sub(1, SeqCst);
+            Ok(vec![others as u8].into())
+        }
+    };
+    let server = start(Server::builder().handlers(2), handler).await;
+    let mut callers = tokio::task::JoinSet::new();
+    for _ in 0..6 {
+        let (client, target) = (impatient(), as_user(&server, "ann"));
+        callers.spawn(async move {
+            for number in 0..=u8::MAX {
+                let others = spawn_call(&client, &target, vec![number]).await;
+                assert!(others.unwrap().unwrap()[0] < 2);
+            }
+        });
+    }
+    callers.join_all().await;
+}
