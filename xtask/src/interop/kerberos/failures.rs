@@ -68,6 +68,8 @@ pub fn of_clients(context: &Context) -> Result<()> {
     expect(brief_cache.clone(), "the Kerberos ticket has expired")?;
     kdc.log_in(sandbox, "brief")?;
     expect(brief_cache.with("step", "whoami"), "KERBEROS")?;
+    let unanswered = login(&kdc, "rekeyed");
+    kdc.while_frozen(|| expect(unanswered, UNREACHABLE))?;
     kdc.stop()?;
     expect(login(&kdc, "gone"), UNREACHABLE)?;
     expect(brief.with("engine", "Writable"), UNREACHABLE)

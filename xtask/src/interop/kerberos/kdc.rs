@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use anyhow::{Result, ensure};
-use xtask::process::Process;
+use xtask::process::{Process, Signal};
 use xtask::sandbox::Sandbox;
 use xtask::settings::Settings;
 
@@ -139,8 +139,15 @@ impl Kdc {
         thread::sleep(end.saturating_duration_since(Instant::now()));
     }
 
+    /// Meanwhile the KDC takes connections and answers nothing.
+    pub fn while_frozen(&mut self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.process.signal(Signal::STOP)?;
+        work()?;
+        self.process.signal(Signal::CONT)
+    }
+
     pub fn stop(&mut self) -> Result<()> {
-        self.process.signal(xtask::process::Signal::TERM)?;
+        self.process.signal(Signal::TERM)?;
         let status = self.process.wait()?;
         ensure!(status.success(), "the KDC ended with {status}");
         Ok(())
