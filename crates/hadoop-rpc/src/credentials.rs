@@ -67,7 +67,17 @@ impl Credentials {
         server_key: &str,
     ) -> Result<Self, ConfigurationError> {
         let pattern = cluster.trimmed(&format!("{server_key}.pattern"));
-        let server = pattern.or_else(|| cluster.trimmed(server_key));
+        let principal = cluster.trimmed(server_key);
+        let server = match (
+            pattern,
+            principal.as_ref().and_then(|one| one.split_once('@')),
+        ) {
+            // An offer names no realm, and the server's need not be the default one.
+            (Some(pattern), Some((_, realm))) if !pattern.contains('@') => {
+                Some(format!("{pattern}@{realm}"))
+            }
+            (pattern, _) => pattern.or(principal),
+        };
         let unset = || ConfigurationError::invalid(server_key, "set it to the server's principal");
         Ok(Proof::Kerberos(KerberosProof {
             login,

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use croupier_auth::Secret;
 use croupier_auth::digest_md5::Qop;
 
-/// Open to every caller, since Java asks it over any connection.
+/// Open to all who may call anything, since Java asks it over any connection.
 pub(crate) const INFO_PROTOCOL: &str = "org.apache.hadoop.ipc.ProtocolMetaInfoPB";
 
 /// A Hadoop token. Its kind and service only select it in Java, and are never sent.
@@ -110,8 +110,10 @@ impl Caller {
     }
 
     pub(crate) fn check_access(&self, protocol: &str) -> Result<(), String> {
-        let is_closed = |open: &Vec<String>| !open.iter().any(|one| one == protocol);
-        if self.protocols.as_ref().is_some_and(is_closed) && protocol != INFO_PROTOCOL {
+        let is_closed = |open: &Vec<String>| {
+            !(open.iter()).any(|one| one == protocol || protocol == INFO_PROTOCOL)
+        };
+        if self.protocols.as_ref().is_some_and(is_closed) {
             let user = &self.user;
             return Err(format!(
                 "User {user} is not authorized for protocol {protocol}"

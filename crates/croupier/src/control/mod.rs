@@ -19,7 +19,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use hadoop_rpc::refresh::GenericRefresh;
-use hadoop_rpc::{Acl, Authorization, Protection, Router, Server};
+use hadoop_rpc::{Authorization, Protection, Router, Server};
 
 use crate::control_key::ControlKey;
 use crate::control_protocol::{self as protocol, Control};
@@ -60,10 +60,10 @@ pub fn serve(
     listener.set_nonblocking(true)?;
     let mut builder = Server::builder();
     if let Some(Operators { acceptor, acl }) = daemon.operators.clone() {
-        // A refresh needs no proof at all, so any ticket will do for it.
+        // A proven caller keeps its connection, so nobody else's ticket is good for anything.
         let authorization = (Authorization::new().for_kerberos_only())
-            .allow(CONTROL_PROTOCOL, acl)
-            .allow(REFRESH_PROTOCOL, Acl::parse("*"));
+            .allow(CONTROL_PROTOCOL, acl.clone())
+            .allow(REFRESH_PROTOCOL, acl);
         builder = (builder.kerberos(&protections, acceptor)).authorization(authorization);
     }
     let server = builder

@@ -5,9 +5,10 @@ pub mod class_path;
 use std::path::{Path, PathBuf};
 
 use croupier_base::settings::{Setting, SettingError, Settings};
+use hadoop_rpc::__private::may_exist;
 use hadoop_rpc::{Configuration, ConfigurationError};
 
-use crate::compat::variable;
+use crate::compat::{celeborn, variable};
 
 pub const CONF_DIR: Setting<String> = Setting::text(
     "croupier.hadoop.confDir",
@@ -36,7 +37,11 @@ pub fn conf_dir(settings: &Settings) -> Result<Option<PathBuf>, SettingError> {
 /// What the cluster says about security and its ResourceManagers.
 pub fn configuration(settings: &Settings) -> Result<Configuration, SettingError> {
     let read = |directory| Configuration::read(directory, &["core-site.xml", "yarn-site.xml"]);
-    let files = conf_dir(settings)?.map(read).transpose();
+    // Celeborn's directory comes first on a stock server's class path.
+    let celeborns = (celeborn::WORKER.conf_dir()).filter(|one| {
+        settings.text(CONF_DIR.key()).is_none() && may_exist(&one.join("core-site.xml"))
+    });
+    let files = celeborns.or(conf_dir(settings)?).map(read).transpose();
     let mut configuration = files.map_err(setting_error)?.unwrap_or_default();
     for (key, value) in settings.iter() {
         if HADOOP_KEYS.iter().any(|start| key.starts_with(start)) {

@@ -19,7 +19,8 @@ const PROXY_USER: &str = "hadoop.proxyuser.";
 const STATIC_GROUPS: &str = "hadoop.user.group.static.mapping.overrides";
 
 /// A server's proxy users and service ACLs. They are applied when a connection opens, and a
-/// user's groups are those that the operating system gives.
+/// user's groups are those that the operating system gives. A [`Router`](crate::Router) also checks
+/// each call, which may be to another protocol than its connection's. Other handlers do not.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Authorization {

@@ -20,7 +20,7 @@ use crate::protocol::{
     Outbound, SASL_DIGEST_URI, Wrapping, put_frame, sasl_header, take_delimited,
 };
 use crate::thread::on_own_thread;
-use crate::{Credentials, RemoteException, Token};
+use crate::{Credentials, ErrorCode, RemoteException, Token};
 
 pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
@@ -192,7 +192,13 @@ impl Link {
         write_out(&mut self.socket, &mut self.outbound).await?;
         let (header, mut body) =
             read_reply(&mut self.socket, &mut self.inbound, HANDSHAKE_FRAME_BYTES).await?;
-        header.into_result().map_err(Error::Remote)?;
+        header.into_result().map_err(|mut refusal| {
+            // A server that has proved nothing yet must not seem to have run a call.
+            if refusal.code.is_some() && !refusal.is_fatal() {
+                refusal.code = Some(ErrorCode::FatalUnauthorized);
+            }
+            Error::Remote(refusal)
+        })?;
         Ok(take_delimited(&mut body)?)
     }
 }

@@ -1,7 +1,7 @@
 //! Proxy users and service ACLs, as a cluster's files give them.
 
 use hadoop_rpc::{
-    Authorization, Call, Client, Configuration, Credentials, Engine, Protection, Server,
+    Authorization, Call, Client, Configuration, Credentials, Engine, ErrorCode, Protection, Server,
     ServerBuilder, Target, Token, TokenOwner,
 };
 
@@ -9,6 +9,7 @@ use crate::fixture::*;
 
 const SHIM: &str = "example.rpc.Shim";
 const ECHO: &str = "example.rpc.Fixture$Echo";
+const INFO: &str = "org.apache.hadoop.ipc.ProtocolMetaInfoPB";
 const REFUSED: &str = "org.apache.hadoop.security.authorize.AuthorizationException";
 
 fn governed_by(properties: &[(&str, &str)]) -> ServerBuilder {
@@ -102,6 +103,7 @@ async fn a_connection_for_an_open_protocol_carries_no_call_to_a_closed_one() {
     let properties = [
         ("hadoop.security.authorization", "true"),
         ("security.shim.acl", "ann"),
+        ("security.echo.acl", "ann,eve"),
     ];
     let (server, client) = (
         start(governed_by(&properties), router()).await,
@@ -115,5 +117,9 @@ async fn a_connection_for_an_open_protocol_carries_no_call_to_a_closed_one() {
     };
     call("ann", ECHO).await.unwrap();
     assert_eq!(remote(call("eve", ECHO).await).class, REFUSED);
+    assert_eq!(
+        remote(call("nobody", INFO).await).code,
+        Some(ErrorCode::FatalUnauthorized)
+    );
     assert_eq!(remote(call("ann", "unlisted").await).class, REFUSED);
 }

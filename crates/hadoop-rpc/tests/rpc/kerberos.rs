@@ -2,7 +2,9 @@
 //! `cargo xtask interop`.
 
 use hadoop_rpc::kerberos::{KerberosError, Login};
-use hadoop_rpc::{Client, Configuration, Credentials, Error, Protection, Server, Target};
+use hadoop_rpc::{
+    Client, Configuration, Credentials, Error, ErrorCode, Protection, Server, Target,
+};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
@@ -76,4 +78,31 @@ fn a_value_that_could_turn_a_protection_off_must_be_spelt_right() {
     ] {
         assert!(with(key, value).unwrap_err().to_string().starts_with(key));
     }
+}
+
+#[tokio::test]
+async fn an_error_in_the_handshake_does_not_pass_for_the_answer_to_a_call() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let target = Target::new(listener.local_addr().unwrap(), credentials("rm/one@R"));
+    let call = spawn_call(&Client::new(), &target, "");
+    let (mut socket, _) = listener.accept().await.unwrap();
+    let thrown = Response {
+        status: 1,
+        code: Some(ErrorCode::Application.into()),
+        ..Default::default()
+    };
+    socket.write_all(&raw::frame(&thrown, b"")).await.unwrap();
+    let refusal = remote(call.await.unwrap());
+    assert_eq!(refusal.code, Some(ErrorCode::FatalUnauthorized));
+}
+
+#[test]
+fn a_pattern_without_a_realm_takes_that_of_the_principal() {
+    let mut cluster = Configuration::default();
+    cluster.set("nn.principal", "nn/_HOST@FAR");
+    cluster.set("nn.principal.pattern", "*");
+    let read = Credentials::from_configuration(&cluster, Login::ticket_cache(), "nn.principal");
+    let levels = [Protection::Authentication];
+    let expected = Credentials::kerberos(Login::ticket_cache(), "*@FAR", &levels);
+    assert_eq!(read.unwrap(), expected);
 }

@@ -63,7 +63,7 @@ pub fn operators(context: &Context, peer: Peer) -> Result<()> {
     let program = Sources::HADOOP_RPC.compile(peer)?;
     let mut dfsadmin = program.command("org.apache.hadoop.hdfs.tools.DFSAdmin");
     dfsadmin.envs(kdc.environment().iter());
-    dfsadmin.env("KRB5CCNAME", &eve);
+    dfsadmin.env("KRB5CCNAME", &operator);
     dfsadmin.arg("-conf").arg(conf.join("core-site.xml"));
     dfsadmin.arg(format!(
         "-Ddfs.namenode.kerberos.principal=croupier/_HOST@{REALM}"
