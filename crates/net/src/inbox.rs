@@ -13,6 +13,8 @@ const SMALLEST_READ: usize = 512;
 pub(crate) const FRUGAL_READ: usize = 4 << 10;
 const USUAL_READ: usize = 16 << 10;
 const LARGEST_READ: usize = 256 << 10;
+/// From this length on, a read of its own costs a message less than a copy does.
+const LEAST_UNCOPIED: usize = 32 << 10;
 
 pub(crate) struct Inbox {
     pub(crate) bytes: Vec<u8>,
@@ -55,6 +57,33 @@ impl Inbox {
             let _until_freed = self.turn.take();
             self.rest(0, elsewhere);
         }
+    }
+
+    /// Consumes `count` bytes and returns them, in the buffer itself if that holds little else.
+    pub(crate) fn take(&mut self, count: usize, elsewhere: usize) -> Vec<u8> {
+        let is_alone = self.start == 0 && self.bytes.len() - count <= count / 8;
+        if count < LEAST_UNCOPIED || !is_alone {
+            let copy = self.unread()[..count].to_vec();
+            self.consume(count, elsewhere);
+            return copy;
+        }
+        let rest = self.bytes.split_off(count);
+        let mut taken = std::mem::replace(&mut self.bytes, rest);
+        taken.shrink_to(count + SMALLEST_READ);
+        self.consume(0, elsewhere);
+        taken
+    }
+
+    /// Makes room for a long message that is to be [taken](Self::take), and for no more than the
+    /// header of the next. Returns the length of both, if memory is spare.
+    pub(crate) fn try_room_to_take(&mut self, wanted: usize) -> Option<usize> {
+        let most = wanted + SMALLEST_READ;
+        if wanted < LEAST_UNCOPIED || !self.try_speculate(most) {
+            return None;
+        }
+        self.compact();
+        (self.wait, self.read_size) = (None, USUAL_READ);
+        Some(most)
     }
 
     pub(crate) fn take_unread(&mut self) -> Vec<u8> {

@@ -178,6 +178,37 @@ impl Link {
         self.has_taken_in = true;
     }
 
+    /// As [`consume`](Self::consume), and returns the bytes.
+    pub fn take_input(&mut self, count: usize) -> Vec<u8> {
+        if self.inbox.is_prepaid() {
+            self.status.prepaid.lock().clear();
+        }
+        self.has_taken_in |= count > 0;
+        self.inbox.take(count, self.layers.unopened_bytes())
+    }
+
+    /// As [`poll_fill`](Self::poll_fill), for bytes that will be [taken](Self::take_input). Many
+    /// are read by themselves, so that taking them is no copy.
+    pub fn poll_fill_to_take(
+        &mut self,
+        cx: &mut Context<'_>,
+        wanted: usize,
+    ) -> Poll<Result<(), Closed>> {
+        while self.input().len() < wanted
+            && self.cipher_count() == 0
+            && let Some(most) = self.inbox.try_room_to_take(wanted)
+        {
+            let room = most - self.input().len();
+            if self.socket.poll_read_ready(cx)?.is_pending()
+                || self.poll_receive(cx, room)?.is_pending()
+            {
+                self.inbox.rest(most, 0);
+                return Poll::Pending;
+            }
+        }
+        self.poll_fill(cx, wanted)
+    }
+
     /// Reads until the input has `wanted` bytes, which must fit well within the input pool.
     pub fn poll_fill(&mut self, cx: &mut Context<'_>, wanted: usize) -> Poll<Result<(), Closed>> {
         while self.input().len() < wanted {
@@ -195,24 +226,8 @@ impl Link {
             self.inbox
                 .poll_room(cx, wanted, self.layers.unopened_bytes())
         );
-        let buffer = self.layers.wire_input().unwrap_or(&mut self.inbox.bytes);
-        buffer.reserve_exact(room);
-        let mut limited = (&mut self.socket).take(room as u64);
-        match ready!(pin!(limited.read_buf(buffer)).poll(cx))? {
-            0 if self.layers.is_inside_record() => {
-                let truncated = AuthError::BadRecord("the stream ends inside a record");
-                return Poll::Ready(Err(truncated.into()));
-            }
-            0 => {
-                self.layers.check_end()?;
-                return Poll::Ready(Err(Closed::ByPeer));
-            }
-            count => {
-                self.has_taken_in = true;
-                self.inbox.note_read(count);
-                self.traffic.note_read(count);
-            }
-        }
+        let count = ready!(self.poll_receive(cx, room))?;
+        self.inbox.note_read(count);
         let queued = self.outbox.queued();
         let opened = self.open_input();
         // A handshake's next message is due, and the caller may have flushed already.
@@ -220,6 +235,28 @@ impl Link {
             cx.waker().wake_by_ref();
         }
         Poll::Ready(opened)
+    }
+
+    /// Reads from one byte to `room`, which are paid for.
+    fn poll_receive(&mut self, cx: &mut Context<'_>, room: usize) -> Poll<Result<usize, Closed>> {
+        let buffer = self.layers.wire_input().unwrap_or(&mut self.inbox.bytes);
+        buffer.reserve_exact(room);
+        let mut limited = (&mut self.socket).take(room as u64);
+        match ready!(pin!(limited.read_buf(buffer)).poll(cx))? {
+            0 if self.layers.is_inside_record() => {
+                let truncated = AuthError::BadRecord("the stream ends inside a record");
+                Poll::Ready(Err(truncated.into()))
+            }
+            0 => {
+                self.layers.check_end()?;
+                Poll::Ready(Err(Closed::ByPeer))
+            }
+            count => {
+                self.has_taken_in = true;
+                self.traffic.note_read(count);
+                Poll::Ready(Ok(count))
+            }
+        }
     }
 
     fn open_input(&mut self) -> Result<(), Closed> {
