@@ -160,6 +160,10 @@ impl ShuffleFiles {
     }
 
     fn parse_index(&mut self, index: &[u8]) -> Result<(), String> {
+        if self.merged && index.is_empty() {
+            let cause = "the merge is not finalized, or was lost in a power cut";
+            return Err(format!("the index is empty: {cause}"));
+        }
         let (offsets @ [_, ..], []) = index.as_chunks() else {
             return Err(format!("the index is cut short, at {} bytes", index.len()));
         };

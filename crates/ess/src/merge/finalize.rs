@@ -3,22 +3,25 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use croupier_base::budget::Lease;
-use futures_util::{StreamExt, stream};
+use croupier_disk::{Disk, Tenant};
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
-use super::attempt::{Attempt, Partitions};
+use super::attempt::Attempt;
+use super::file::Kind;
 use super::ledger::bitmap_bytes;
 use super::partition::{Declined, Partition};
+use super::writes::PATIENCE;
 use crate::Error;
 use crate::protocol::MergeStatuses;
 
-/// Partitions in a disk's queue at once. More would delay the application's reads.
-const AT_ONCE: usize = 16;
-/// Half of the time that Spark's driver waits by default, so a hung disk costs only its own.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// Jobs in a disk's queue at once. More would delay the application's reads.
+const AT_ONCE: usize = 8;
 
 impl Attempt {
     /// Closes the merge now. The future reports the partitions whose files it could complete, and
@@ -40,19 +43,28 @@ impl Attempt {
             Error::BadArgument(format!("shuffle {shuffle_id}, merge {merge_id}: {problem}"))
         };
         let partitions = self.begin_finalize(shuffle_id, merge_id).map_err(refusal)?;
-        partitions.values().for_each(Partition::close);
+        let mut partitions = Vec::from_iter(partitions);
+        partitions.iter().for_each(|(_, one)| one.close());
+        partitions.sort_unstable_by_key(|&(reduce_id, _)| reduce_id);
         let mut unfinished = Unfinished {
             attempt: self.clone(),
             ids: [shuffle_id, merge_id],
-            partitions: Some(partitions.values().cloned().collect()),
+            partitions: Some(partitions.iter().map(|(_, one)| one.clone()).collect()),
         };
         Ok(async move {
+            let disks = self.shared.disks.all();
+            let mut files = vec![Vec::new(); disks.len()];
+            for (_, partition) in &partitions {
+                for kind in Kind::ALL {
+                    files[partition.disk_of(kind).number()].push((partition.clone(), kind));
+                }
+            }
+            let on_disk = |(disk, files)| complete(disk, self.files.tenant, files);
+            join_all(disks.iter().zip(files).map(on_disk)).await;
+
             let (mut finished, mut has_leftovers) = (BTreeMap::new(), false);
-            let mut outcomes = stream::select_all(by_disk(partitions).map(|partitions| {
-                let finishing = partitions.into_iter().map(finish);
-                Box::pin(stream::iter(finishing).buffer_unordered(AT_ONCE))
-            }));
-            while let Some((reduce_id, partition, outcome)) = outcomes.next().await {
+            for (reduce_id, partition) in partitions {
+                let outcome = partition.take_outcome();
                 let is_empty = outcome.as_ref().is_some_and(|(maps, _)| maps.is_empty());
                 // The bitmap, the message and its frame.
                 let cost = |maps| bitmap_bytes(maps) + 3 * maps.serialized_size() + 160;
@@ -113,31 +125,30 @@ impl Drop for Unfinished {
     }
 }
 
-type Numbered = (i32, Arc<Partition>);
-
-fn by_disk(partitions: Partitions) -> impl Iterator<Item = Vec<Numbered>> {
-    let mut groups = BTreeMap::<usize, Vec<_>>::new();
-    for numbered in partitions {
-        let disk = numbered.1.write_behind().disk.number();
-        groups.entry(disk).or_default().push(numbered);
+/// Completes the files that lie on one disk, for as long as that makes progress. A job takes many,
+/// since handing one over would cost about as much as writing it.
+async fn complete(disk: &Disk, tenant: Tenant, files: Vec<(Arc<Partition>, Kind)>) {
+    if disk.stalled_for() >= PATIENCE {
+        return;
     }
-    groups.into_values()
-}
-
-async fn finish(
-    (reduce_id, partition): Numbered,
-) -> (i32, Arc<Partition>, Option<(RoaringBitmap, u64)>) {
-    // Once one partition has waited in vain, the others on that disk need not.
-    let is_stuck = ["data", "meta", "index"].into_iter().any(|suffix| {
-        let place = partition.names.place(&partition.files.dirs, suffix);
-        place.is_ok_and(|place| place.disk().stalled_for() >= PATIENCE)
-    });
-    let mut outcome = None;
-    if !is_stuck
-        && let Ok(Ok((mut maps, size))) = tokio::time::timeout(PATIENCE, partition.finish()).await
-    {
-        maps.optimize();
-        outcome = Some((maps, size));
+    let (count, queue) = (files.len(), Arc::new(Mutex::new(files.into_iter())));
+    let start_job = || {
+        // So that a job that hangs keeps no partition but its own.
+        let queue = Arc::downgrade(&queue);
+        disk.run(tenant, move |io| {
+            while let Some((partition, kind)) = queue.upgrade().and_then(|all| all.lock().next()) {
+                partition.complete(io, kind);
+                if io.slice_is_over() {
+                    return true;
+                }
+            }
+            false
+        })
+    };
+    let mut jobs = FuturesUnordered::from_iter((0..AT_ONCE.min(count)).map(|_| start_job()));
+    while let Ok(Some(goes_on)) = tokio::time::timeout(PATIENCE, jobs.next()).await {
+        if matches!(goes_on, Ok(true)) {
+            jobs.push(start_job());
+        }
     }
-    (reduce_id, partition, outcome)
 }

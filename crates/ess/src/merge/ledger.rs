@@ -18,13 +18,6 @@ pub(super) struct Ledger {
     meta: Vec<u8>,
 }
 
-/// The content of the files that describe the data.
-pub(super) struct Description {
-    pub(super) index: Vec<u8>,
-    pub(super) meta: Vec<u8>,
-    pub(super) sums: Vec<u8>,
-}
-
 impl Ledger {
     /// `checksum` continues [`checksum`](Self::checksum) over the block.
     pub(super) fn enter(&mut self, map: u32, len: u64, checksum: u32, chunk_bytes: u64) {
@@ -42,18 +35,28 @@ impl Ledger {
         lists + bitmap_bytes(&self.maps) + bitmap_bytes(&self.chunk_maps)
     }
 
+    /// This and the next two are for when the last block is in.
+    pub(super) fn index_file(&mut self) -> Vec<u8> {
+        self.close_last_chunk();
+        let ends = self.chunks.iter().map(|chunk| chunk.0);
+        let offsets = [0].into_iter().chain(ends);
+        offsets.flat_map(u64::to_be_bytes).collect()
+    }
+
+    pub(super) fn meta_file(&mut self) -> Vec<u8> {
+        self.close_last_chunk();
+        self.meta.clone()
+    }
+
+    pub(super) fn sums_file(&mut self) -> Vec<u8> {
+        self.close_last_chunk();
+        Sums::encode(&self.meta, self.chunks.iter().map(|chunk| chunk.1))
+    }
+
     /// As in Spark, empty blocks after the last chunk are in `maps` and in no chunk.
-    pub(super) fn describe(&mut self) -> Description {
+    fn close_last_chunk(&mut self) {
         if self.open_bytes() > 0 {
             self.close_chunk();
-        }
-        let ends = [0]
-            .into_iter()
-            .chain(self.chunks.iter().map(|chunk| chunk.0));
-        Description {
-            index: ends.flat_map(u64::to_be_bytes).collect(),
-            sums: Sums::encode(&self.meta, self.chunks.iter().map(|chunk| chunk.1)),
-            meta: std::mem::take(&mut self.meta),
         }
     }
 

@@ -4,7 +4,7 @@
 //! before that loses merges, which reducers make up for from the original blocks.
 
 mod attempt;
-mod data_file;
+mod file;
 mod finalize;
 mod ledger;
 mod partition;
@@ -27,7 +27,7 @@ use croupier_state::{Batch, Commit};
 use parking_lot::RwLock;
 
 use self::attempt::Attempt;
-pub(crate) use self::push::{Progress, Push};
+pub(crate) use self::push::{Input, Progress, Push};
 pub(crate) use self::shared::{DECLARATIONS, Shared};
 use crate::Error;
 use crate::blocks::Files;

@@ -5,15 +5,17 @@
 
 use std::mem::take;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
 use std::time::{Duration, Instant};
 
 use croupier_base::budget::{Account, Lease};
+use croupier_disk::Disk;
 use croupier_storage::{Flush, WriteBehind};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
 
-use super::data_file::{DataFile, Piece};
+use super::file::{Kind, MergedFile, Piece};
 use super::ledger::Ledger;
+use super::push::Input;
 use super::shared::Shared;
 use crate::blocks::{Files, MergedFiles, Sums};
 
@@ -30,7 +32,12 @@ pub(super) struct Partition {
     pub(super) shared: Arc<Shared>,
     pub(super) files: Arc<Files>,
     pub(super) names: MergedFiles,
-    disk: usize,
+    /// The numbers of its files' disks, by [`Kind`].
+    disks: [u32; 4],
+    /// A bit for each kind of file that its disk has been asked to make.
+    pub(super) requested_files: AtomicU8,
+    /// Only disk threads lock these, and before the state.
+    pub(super) on_disk: [Mutex<MergedFile>; 4],
     pub(super) state: Mutex<State>,
 }
 
@@ -56,10 +63,9 @@ pub(super) struct State {
     held_back_bytes: usize,
     is_listed: bool,
     pub(super) due: Vec<Piece>,
-    /// `None` while a job has it, so there is one at a time.
-    pub(super) file: Option<DataFile>,
+    pub(super) has_job: bool,
     pub(super) write_errors: usize,
-    pub(super) sealed: Option<oneshot::Sender<()>>,
+    pub(super) complete_files: usize,
 }
 
 struct Holder {
@@ -89,8 +95,11 @@ impl Partition {
         files: &Arc<Files>,
         names: MergedFiles,
     ) -> Result<Arc<Self>, Declined> {
-        let place = names.place(&files.dirs, "data");
-        let disk = place.map_err(|_| Declined::Failed)?.disk().number();
+        let mut disks = [0; 4];
+        for (disk, kind) in disks.iter_mut().zip(Kind::ALL) {
+            let place = names.place(&files.dirs, kind.suffix());
+            *disk = place.map_err(|_| Declined::Failed)?.disk().number() as u32;
+        }
         let mut lease = shared.tables.empty_lease();
         if !shared.grow(&mut lease, PARTITION_BYTES + files.app_id.len()) {
             return Err(Declined::Collision);
@@ -99,7 +108,9 @@ impl Partition {
             shared: shared.clone(),
             files: files.clone(),
             names,
-            disk,
+            disks,
+            requested_files: 0.into(),
+            on_disk: Kind::ALL.map(|_| MergedFile::new().into()),
             state: Mutex::new(State {
                 phase: Phase::Open,
                 ledger: Ledger::default(),
@@ -111,15 +122,19 @@ impl Partition {
                 held_back_bytes: 0,
                 is_listed: false,
                 due: Vec::new(),
-                file: Some(DataFile::new()),
+                has_job: false,
                 write_errors: 0,
-                sealed: None,
+                complete_files: 0,
             }),
         }))
     }
 
     pub(super) fn write_behind(&self) -> &WriteBehind {
-        &self.shared.write_behind[self.disk]
+        &self.shared.write_behind[self.disks[Kind::Data as usize] as usize]
+    }
+
+    pub(super) fn disk_of(&self, kind: Kind) -> &Disk {
+        &self.shared.disks.all()[self.disks[kind as usize] as usize]
     }
 
     /// The most that is taken from a connection at once. It fits beside all that is held back.
@@ -128,15 +143,20 @@ impl Partition {
         WRITE_BYTES.min(share.limit() / 8).max(1)
     }
 
-    /// Takes a copy of a whole block.
-    pub(super) fn add(self: &Arc<Self>, map: u32, block: &[u8]) -> Result<(), Declined> {
+    /// Takes a whole block, which is the first `len` bytes of the input.
+    pub(super) fn add(
+        self: &Arc<Self>,
+        map: u32,
+        input: &mut impl Input,
+        len: usize,
+    ) -> Result<(), Declined> {
         self.change(|state| {
             self.admit(state, map)?;
             let account = match state.holder {
                 Some(_) => &self.shared.waiting,
                 None => &self.write_behind().memory,
             };
-            self.place(state, map, copy(account, block)?);
+            self.place(state, map, take_piece(account, input, len)?);
             Ok(())
         })
     }
@@ -173,7 +193,8 @@ impl Partition {
     pub(super) fn stream(
         self: &Arc<Self>,
         ticket: u64,
-        bytes: &[u8],
+        input: &mut impl Input,
+        len: usize,
         completes: Option<u32>,
     ) -> Result<(), Declined> {
         self.change(|state| {
@@ -181,10 +202,10 @@ impl Partition {
             let holder = state.holder.as_mut().filter(|held| held.ticket == ticket);
             let holder = holder.ok_or(Declined::Collision)?;
             holder.moved_at = Instant::now();
-            let mut piece = copy(&self.write_behind().memory, bytes)?;
+            let mut piece = take_piece(&self.write_behind().memory, input, len)?;
             piece.offset = state.ledger.end + holder.len;
-            holder.len += bytes.len() as u64;
-            holder.checksum = Sums::extend(holder.checksum, bytes);
+            holder.len += len as u64;
+            holder.checksum = Sums::extend(holder.checksum, &piece.bytes);
             let (len, checksum) = (holder.len, holder.checksum);
             self.hold_back(state, piece);
             if let Some(map) = completes {
@@ -224,19 +245,24 @@ impl Partition {
         self.write_behind()
             .release(take(&mut state.held_back_bytes));
         self.take_deferred(state);
-        (state.phase, state.holder, state.sealed) = (phase, None, None);
+        (state.phase, state.holder) = (phase, None);
         (state.held_back, state.due) = Default::default();
         state.ledger = Ledger::default();
         state.lease.settle(PARTITION_BYTES);
     }
 
-    pub(super) fn write_held_back(self: &Arc<Self>, state: &mut State) {
+    /// Ends the holding back of its pieces.
+    pub(super) fn make_due(&self, state: &mut State) {
         self.write_behind()
             .release(take(&mut state.held_back_bytes));
         match state.due.is_empty() {
             true => state.due = take(&mut state.held_back),
             false => state.due.extend(take(&mut state.held_back)),
         }
+    }
+
+    fn write_held_back(self: &Arc<Self>, state: &mut State) {
+        self.make_due(state);
         if !state.due.is_empty() {
             self.start_job(state);
         }
@@ -329,6 +355,10 @@ impl Drop for Partition {
 }
 
 impl State {
+    pub(super) fn is_given_up(&self) -> bool {
+        matches!(self.phase, Phase::Discarded | Phase::Failed)
+    }
+
     fn check_phase(&self) -> Result<(), Declined> {
         match self.phase {
             Phase::Open => Ok(()),
@@ -341,20 +371,29 @@ impl State {
 
 /// An empty piece with room for `len` bytes.
 pub(super) fn room_for(account: &Account, len: usize) -> Result<Piece, Declined> {
+    Ok(Piece {
+        offset: 0,
+        lease: pay_for_piece(account, len)?,
+        bytes: Vec::with_capacity(len),
+    })
+}
+
+fn take_piece(account: &Account, input: &mut impl Input, len: usize) -> Result<Piece, Declined> {
+    let mut lease = pay_for_piece(account, len)?;
+    let bytes = input.take_bytes(len);
+    lease.settle(bytes.capacity() + Piece::OVERHEAD);
+    Ok(Piece {
+        offset: 0,
+        bytes,
+        lease,
+    })
+}
+
+fn pay_for_piece(account: &Account, len: usize) -> Result<Lease, Declined> {
     let bytes = len.saturating_add(Piece::OVERHEAD);
     match account.try_reserve(bytes) {
-        Some(lease) => Ok(Piece {
-            offset: 0,
-            bytes: Vec::with_capacity(len),
-            lease,
-        }),
+        Some(lease) => Ok(lease),
         None if bytes > account.pool().largest_lease() => Err(Declined::Collision),
         None => Err(Declined::Memory(account.clone(), bytes)),
     }
-}
-
-fn copy(account: &Account, bytes: &[u8]) -> Result<Piece, Declined> {
-    let mut piece = room_for(account, bytes.len())?;
-    piece.bytes.extend_from_slice(bytes);
-    Ok(piece)
 }

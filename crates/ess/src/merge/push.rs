@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use croupier_base::budget::Account;
+use croupier_disk::Disk;
 
 use super::Merges;
 use super::attempt::Attempt;
-use super::data_file::Piece;
+use super::file::Piece;
 use super::partition::{Declined, Partition, room_for};
 use super::writes::too_many_errors;
 use crate::Error;
@@ -25,6 +26,23 @@ pub(crate) struct Push {
     len: u64,
     remaining: u64,
     step: Step,
+    creation: Creation,
+}
+
+/// Whether the block has seen to it that its partition's files are made.
+enum Creation {
+    Due,
+    WaitsFor(Disk),
+    /// Or passed over, for a later block or the first write to make up.
+    Done,
+}
+
+/// The bytes that a connection has received, from what is left of the block on.
+pub(crate) trait Input {
+    fn bytes(&self) -> &[u8];
+    fn skip(&mut self, count: usize);
+    /// Removes the first `count` bytes, and returns them with little room to spare.
+    fn take_bytes(&mut self, count: usize) -> Vec<u8>;
 }
 
 enum Step {
@@ -40,7 +58,7 @@ enum Step {
 struct Hold(Arc<Partition>, u64);
 
 pub(crate) enum Progress {
-    Took(usize),
+    Moved,
     /// Offer the input again once the account can have this much, or give up.
     NeedsMemory(Account, usize),
 }
@@ -62,6 +80,7 @@ impl Merges {
             len,
             remaining: len,
             step: Step::Decided(Ok(PushCode::TooOldAttempt)),
+            creation: Creation::Due,
         };
         if push.attempt.id == block.attempt_id {
             match push.attempt.partition(push.ids) {
@@ -88,35 +107,45 @@ impl Push {
     }
 
     /// `input` has at least what is [wanted](Self::wanted), and may go on past the block.
-    pub(crate) fn feed(&mut self, input: &[u8]) -> Progress {
-        let input = &input[..self.remaining.min(input.len() as u64) as usize];
-        let count = match self.advance(input) {
-            Ok(count) => count,
-            Err(Declined::Memory(account, bytes)) => return Progress::NeedsMemory(account, bytes),
-            Err(declined) => {
-                self.decline(declined);
-                input.len()
-            }
+    pub(crate) fn feed(&mut self, input: &mut impl Input) -> Progress {
+        let available = self.remaining.min(input.bytes().len() as u64) as usize;
+        let before = input.bytes().len();
+        let advanced = match self.creation {
+            Creation::Due => (self.create_files()).and_then(|()| self.advance(input, available)),
+            // A step of its own, so that a wait for memory has all of its time.
+            Creation::WaitsFor(_) => self.create_files(),
+            Creation::Done => self.advance(input, available),
         };
-        self.remaining -= count as u64;
-        Progress::Took(count)
+        match advanced {
+            Ok(()) => {}
+            Err(Declined::Memory(account, bytes)) => return Progress::NeedsMemory(account, bytes),
+            Err(declined) => self.decline(declined),
+        }
+        self.remaining -= (before - input.bytes().len()) as u64;
+        Progress::Moved
     }
 
-    /// How long its disk has been busy with one operation.
+    /// How long the disk that it waits for has been busy with one operation.
     pub(crate) fn disk_delay(&self) -> Duration {
-        match &self.step {
-            Step::Whole(partition)
-            | Step::Large(partition)
-            | Step::Streaming(Hold(partition, _)) => {
-                partition.write_behind().disk.longest_operation()
-            }
-            Step::Gathering(..) | Step::Decided(_) => Duration::ZERO,
+        match (&self.creation, &self.step) {
+            (Creation::WaitsFor(disk), _) => disk.longest_operation(),
+            (
+                _,
+                Step::Whole(partition)
+                | Step::Large(partition)
+                | Step::Streaming(Hold(partition, _)),
+            ) => partition.write_behind().disk.longest_operation(),
+            (_, Step::Gathering(..) | Step::Decided(_)) => Duration::ZERO,
         }
     }
 
-    /// Drops the block as a collision.
+    /// Ends a wait. A block can do without its files for now, but without memory it is dropped
+    /// as a collision.
     pub(crate) fn give_up(&mut self) {
-        self.decline(Declined::Collision);
+        match self.creation {
+            Creation::WaitsFor(_) => self.creation = Creation::Done,
+            Creation::Due | Creation::Done => self.decline(Declined::Collision),
+        }
     }
 
     /// Once nothing is wanted.
@@ -136,11 +165,24 @@ impl Push {
         })
     }
 
-    fn advance(&mut self, input: &[u8]) -> Result<usize, Declined> {
+    fn create_files(&mut self) -> Result<(), Declined> {
+        if let Step::Whole(partition) | Step::Large(partition) = &self.step
+            && let Err(disk) = partition.create_files()
+        {
+            self.creation = Creation::WaitsFor(disk.clone());
+            let places = &partition.shared.creations[disk.number()];
+            return Err(Declined::Memory(places.clone(), 1));
+        }
+        self.creation = Creation::Done;
+        Ok(())
+    }
+
+    /// The input has `available` bytes of the block.
+    fn advance(&mut self, input: &mut impl Input, available: usize) -> Result<(), Declined> {
         const MERGED: Step = Step::Decided(Ok(PushCode::Success));
         match &mut self.step {
             Step::Whole(partition) => {
-                partition.add(self.map, input)?;
+                partition.add(self.map, input, available)?;
                 self.step = MERGED;
             }
             Step::Large(partition) => {
@@ -152,29 +194,28 @@ impl Push {
                     }
                     Err(declined) => return Err(declined),
                 };
-                return Ok(0);
             }
             Step::Streaming(Hold(partition, ticket)) => {
-                let piece = &input[..input.len().min(partition.piece_bytes())];
-                let completes = (piece.len() as u64 == self.remaining).then_some(self.map);
-                partition.stream(*ticket, piece, completes)?;
+                let len = available.min(partition.piece_bytes());
+                let completes = (len as u64 == self.remaining).then_some(self.map);
+                partition.stream(*ticket, input, len, completes)?;
                 if completes.is_some() {
                     self.step = MERGED;
                 }
-                return Ok(piece.len());
             }
             Step::Gathering(_, block) => {
-                block.bytes.extend_from_slice(input);
-                if input.len() as u64 == self.remaining
+                block.bytes.extend_from_slice(&input.bytes()[..available]);
+                input.skip(available);
+                if available as u64 == self.remaining
                     && let Step::Gathering(partition, block) =
                         std::mem::replace(&mut self.step, MERGED)
                 {
                     partition.add_gathered(self.map, block)?;
                 }
             }
-            Step::Decided(_) => {}
+            Step::Decided(_) => input.skip(available),
         }
-        Ok(input.len())
+        Ok(())
     }
 
     fn decline(&mut self, declined: Declined) {

@@ -19,6 +19,9 @@ use crate::registry::Deletions;
 
 /// How long a hung disk may hold up an upgrade.
 const LAST_WRITES_PATIENCE: Duration = Duration::from_secs(2);
+/// Partitions whose files one disk has yet to make. Pushers wait for a place, or they would outrun
+/// the disk and leave the work to finalize.
+const QUEUED_CREATIONS: usize = 128;
 
 const MANAGER: Setting<String> = Setting::text(
     "spark.shuffle.push.server.mergedShuffleFileManagerImpl",
@@ -52,6 +55,8 @@ pub(crate) struct Shared {
     pub(super) store: Arc<Store>,
     /// By disk number.
     pub(super) write_behind: Vec<WriteBehind>,
+    /// The places for [`QUEUED_CREATIONS`], as pools of one byte each, by disk number.
+    pub(super) creations: Vec<Account>,
     /// For blocks that wait for their partition. Peers decide how long, so it is no disk's.
     pub(super) waiting: Account,
     pub(super) tables: Account,
@@ -94,11 +99,13 @@ impl Shared {
         let waiting_bytes = budget.push_bytes / 4;
         let disk_bytes = (budget.push_bytes - waiting_bytes) / disks.all().len();
         let write_behind = |disk: &Disk| WriteBehind::new(disk.clone(), &Pool::new(disk_bytes));
+        let creations = |_| Pool::new(QUEUED_CREATIONS).account();
         Ok(Self {
             is_on,
             chunk_bytes: settings.get(&CHUNK_BYTES)?.max(1),
             write_errors: settings.get(&WRITE_ERRORS)?,
             write_behind: disks.all().iter().map(write_behind).collect(),
+            creations: disks.all().iter().map(creations).collect(),
             waiting: Pool::new(waiting_bytes).account(),
             tables: budget.tables.account(),
             disks,

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use tokio::time::{Sleep, sleep};
 
 use crate::Error;
-use crate::merge::{Progress, Push};
+use crate::merge::{Input, Progress, Push};
 use crate::protocol::BlockPushReturnCode;
 
 /// How long a block waits for memory before it is dropped as a collision.
@@ -35,6 +35,20 @@ struct Wait {
     since: Instant,
     memory: Option<Reserve>,
     retry: Pin<Box<Sleep>>,
+}
+
+impl Input for Link {
+    fn bytes(&self) -> &[u8] {
+        self.input()
+    }
+
+    fn skip(&mut self, count: usize) {
+        self.consume(count);
+    }
+
+    fn take_bytes(&mut self, count: usize) -> Vec<u8> {
+        self.take_input(count)
+    }
 }
 
 impl Upload {
@@ -75,12 +89,9 @@ impl Upload {
         let Some(wanted) = push.wanted() else {
             return Poll::Ready(Ok(true));
         };
-        ready!(link.poll_fill(cx, wanted))?;
-        match push.feed(link.input()) {
-            Progress::Took(count) => {
-                link.consume(count);
-                self.wait = None;
-            }
+        ready!(link.poll_fill_to_take(cx, wanted))?;
+        match push.feed(link) {
+            Progress::Moved => self.wait = None,
             Progress::NeedsMemory(account, bytes) => {
                 let wait = self.wait.get_or_insert_with(|| {
                     Box::new(Wait {

@@ -1,5 +1,6 @@
 //! Push-based shuffle.
 
+mod creation;
 mod faults;
 mod job;
 mod lifetime;

@@ -118,6 +118,35 @@ fn small_blocks_are_gathered_into_large_writes() {
 }
 
 #[test]
+fn blocks_of_every_length_keep_their_bytes_however_they_arrive() {
+    let node = Node::start(&[]);
+    let (job, mut peer) = (Job::register(&node, 1, &[0]), node.connect());
+    // Around the lengths from which a block is read by itself, and from which it is streamed.
+    let lens = [
+        32_767, 32_768, 65_536, 30, 65_536, 65_536, 262_144, 262_145, 600_000,
+    ];
+    let mut rng = fastrand::Rng::with_seed(1);
+    for (reduce, most) in (0..).zip([700, 40_000, 4 << 20]) {
+        let blocks = (0..).zip(lens.repeat(3));
+        let wire = Vec::from_iter(blocks.flat_map(|(map, len)| job.wire(map, reduce, len)));
+        let mut rest = &wire[..];
+        while !rest.is_empty() {
+            peer.write(
+                rest.split_off(..rng.usize(1..most).min(rest.len()))
+                    .unwrap(),
+            );
+        }
+        (0..27).for_each(|_| assert_eq!(code(&mut peer), Ok(Success)));
+    }
+    let maps = Vec::from_iter(0..27);
+    assert_eq!(
+        job.finalize(&node),
+        merged([0, 1, 2].map(|reduce| (reduce, &maps[..])))
+    );
+    until(|| node.metric("memoryUsedBytes/push") + node.metric("memoryUsedBytes/input") == 0);
+}
+
+#[test]
 fn a_block_larger_than_the_budget_is_streamed() {
     let node = Node::start(&[("croupier.memory.limit", "32m")]);
     let (job, mut peer) = (Job::register(&node, 1, &[0]), node.connect());
