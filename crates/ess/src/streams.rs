@@ -18,8 +18,9 @@ use crate::{BlockResolver, Error};
 pub struct Stream(pub(crate) Arc<Opened>);
 
 pub(crate) struct Opened {
-    pub(crate) app_id: String,
-    pub(crate) exec_id: String,
+    /// The one in its files, if it has any.
+    pub(crate) app_id: Arc<str>,
+    pub(crate) exec_id: Box<str>,
     pub(crate) blocks: BlockList,
     pub(crate) source: Source,
     pub(crate) lease: Lease,
@@ -36,6 +37,15 @@ pub(crate) enum Source {
     Substitute(Arc<dyn BlockResolver>, Disk),
     /// As in Spark, opening succeeds and each chunk fails.
     Unregistered,
+}
+
+impl Source {
+    pub(crate) fn files(&self) -> Option<&Files> {
+        match self {
+            Self::Executor(_, files) | Self::Merged(_, files) => Some(files),
+            Self::Substitute(..) | Self::Unregistered => None,
+        }
+    }
 }
 
 impl Stream {
@@ -60,10 +70,7 @@ impl Stream {
     }
 
     pub(crate) fn files(&self) -> Option<&Files> {
-        match &self.0.source {
-            Source::Executor(_, files) | Source::Merged(_, files) => Some(files),
-            Source::Substitute(..) | Source::Unregistered => None,
-        }
+        self.0.source.files()
     }
 
     /// The disk to ask for a block, if it may still be served.

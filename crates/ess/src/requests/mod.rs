@@ -12,7 +12,7 @@ use croupier_base::budget::Lease;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-pub(crate) use self::open::BYTES_PER_CHUNK;
+pub(crate) use self::open::{BYTES_PER_CHUNK, BYTES_PER_STREAM};
 use crate::authorise::{Authorised, Request, unexpected};
 use crate::protocol::Message;
 use crate::service::Service;

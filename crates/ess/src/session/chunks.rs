@@ -7,7 +7,7 @@ use croupier_base::budget::Lease;
 use foldhash::HashMap;
 
 use crate::Stream;
-use crate::requests::BYTES_PER_CHUNK;
+use crate::requests::{BYTES_PER_CHUNK, BYTES_PER_STREAM};
 use crate::streams::Source;
 
 /// Different causes of failure that one stream keeps.
@@ -27,7 +27,16 @@ pub(super) struct Chunk {
     pub(super) index: u32,
 }
 
-const _: () = assert!(size_of::<Chunk>() + size_of::<u8>() == BYTES_PER_CHUNK);
+#[derive(Clone, Copy, Default)]
+#[repr(C, packed)]
+struct Slot {
+    /// The chunk behind this one in its queue.
+    next: Chunk,
+    state: u8,
+}
+
+const _: () = assert!(size_of::<Slot>() == BYTES_PER_CHUNK);
+const _: () = assert!(size_of::<OpenStream>() <= BYTES_PER_STREAM);
 
 /// A chunk is in at most one queue.
 #[derive(Clone, Copy, Default)]
@@ -50,14 +59,18 @@ pub(super) struct OpenStream {
     pub(super) requested: u32,
     /// Every chunk below it has had its reply.
     answered: u32,
-    states: Box<[u8]>,
-    next: Box<[Chunk]>,
-    causes: Vec<String>,
-    causes_lease: Lease,
+    slots: Box<[Slot]>,
+    /// Few streams ever fail.
+    failures: Option<Box<Failures>>,
     /// Merged chunks go out in order: after a failure the client fetches the originals of all
     /// later ones, and would read twice what it had already.
     pub(super) gate: Option<Gate>,
     pub(super) is_changed: bool,
+}
+
+struct Failures {
+    causes: Vec<String>,
+    lease: Lease,
 }
 
 impl OpenStream {
@@ -65,62 +78,62 @@ impl OpenStream {
         let len = stream.0.blocks.len();
         Self {
             gate: matches!(stream.0.source, Source::Merged(..)).then(Gate::default),
-            causes_lease: stream.0.lease.account().empty_lease(),
             stream,
             requested: 0,
             answered: 0,
-            states: vec![0; len].into(),
-            next: vec![Chunk::default(); len].into(),
-            causes: Vec::new(),
+            slots: vec![Slot::default(); len].into(),
+            failures: None,
             is_changed: false,
         }
     }
 
     pub(super) fn len(&self) -> u32 {
-        self.states.len() as u32
+        self.slots.len() as u32
     }
 
     /// For what serving it takes besides.
     pub(super) fn empty_lease(&self) -> Lease {
-        self.causes_lease.account().empty_lease()
+        self.stream.0.lease.account().empty_lease()
     }
 
     pub(super) fn mark_answered(&mut self, index: u32) {
-        self.states[index as usize] = ANSWERED;
+        self.slots[index as usize].state = ANSWERED;
     }
 
     /// Says whether the cause is new to this stream.
     pub(super) fn mark_failed(&mut self, index: u32, cause: String) -> bool {
-        let known = self.causes.iter().position(|known| *known == cause);
-        self.states[index as usize] = FAILED + known.unwrap_or(self.causes.len()) as u8;
-        let is_new = known.is_none() && self.causes.len() < MAX_CAUSES;
+        let account = self.stream.0.lease.account();
+        let Failures { causes, lease } = &mut **self.failures.get_or_insert_with(|| {
+            let (causes, mut lease) = (Vec::with_capacity(MAX_CAUSES), account.empty_lease());
+            lease.settle(size_of::<Failures>() + MAX_CAUSES * size_of::<String>());
+            Box::new(Failures { causes, lease })
+        });
+        let known = causes.iter().position(|known| *known == cause);
+        self.slots[index as usize].state = FAILED + known.unwrap_or(causes.len()) as u8;
+        let is_new = known.is_none() && causes.len() < MAX_CAUSES;
         if is_new {
-            self.causes_lease
-                .settle(self.causes_lease.bytes() + cause.capacity());
-            self.causes.push(cause);
+            lease.settle(lease.bytes() + cause.capacity());
+            causes.push(cause);
         }
         is_new
     }
 
     /// Says whether the chunk may be tried again.
     pub(super) fn mark_changed(&mut self, index: u32) -> bool {
-        self.states[index as usize] += 1;
-        self.states[index as usize] <= MAX_CHANGES
+        self.slots[index as usize].state += 1;
+        self.slots[index as usize].state <= MAX_CHANGES
     }
 
     /// Why a chunk failed, until that is answered.
     pub(super) fn failure(&self, index: u32) -> Option<&str> {
-        let cause = self.states.get(index as usize)?.checked_sub(FAILED)?;
-        Some(
-            self.causes
-                .get(usize::from(cause))
-                .map_or(FURTHER_CAUSE, String::as_str),
-        )
+        let cause = self.slots.get(index as usize)?.state.checked_sub(FAILED)?;
+        let known = self.failures.as_ref()?.causes.get(usize::from(cause));
+        Some(known.map_or(FURTHER_CAUSE, String::as_str))
     }
 
     /// `None` once the stream is served.
     pub(super) fn first_unanswered(&mut self) -> Option<u32> {
-        while *self.states.get(self.answered as usize)? == ANSWERED {
+        while self.slots.get(self.answered as usize)?.state == ANSWERED {
             self.answered += 1;
         }
         Some(self.answered)
@@ -138,8 +151,8 @@ impl Streams {
             .expect("an unanswered chunk keeps its stream")
     }
 
-    fn next_of(&mut self, chunk: Chunk) -> &mut Chunk {
-        &mut self.of(chunk).next[chunk.index as usize]
+    fn slot(&mut self, chunk: Chunk) -> &mut Slot {
+        &mut self.of(chunk).slots[chunk.index as usize]
     }
 }
 
@@ -155,7 +168,7 @@ impl Queue {
     pub(super) fn push_back(&mut self, streams: &mut Streams, chunk: Chunk) {
         match self.len {
             0 => self.first = chunk,
-            _ => *streams.next_of(self.last) = chunk,
+            _ => streams.slot(self.last).next = chunk,
         }
         self.last = chunk;
         self.len += 1;
@@ -164,7 +177,7 @@ impl Queue {
     pub(super) fn push_front(&mut self, streams: &mut Streams, chunk: Chunk) {
         match self.len {
             0 => self.last = chunk,
-            _ => *streams.next_of(chunk) = self.first,
+            _ => streams.slot(chunk).next = self.first,
         }
         self.first = chunk;
         self.len += 1;
@@ -172,7 +185,7 @@ impl Queue {
 
     pub(super) fn pop(&mut self, streams: &mut Streams) -> Option<Chunk> {
         let first = self.first()?;
-        self.first = *streams.next_of(first);
+        self.first = streams.slot(first).next;
         self.len -= 1;
         Some(first)
     }
