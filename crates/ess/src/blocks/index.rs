@@ -113,7 +113,8 @@ impl Indexes {
     }
 
     /// Finds partitions in the index file at `path`, on that file's disk. The answer, also an
-    /// error, holds only if `data` is still in place afterwards.
+    /// error, holds only if `data` is still in place afterwards, unless it comes with `true`: this
+    /// very index was confirmed for it before.
     pub(super) fn look_up(
         &self,
         io: &Io<'_>,
@@ -121,14 +122,14 @@ impl Indexes {
         path: PathBuf,
         data: Identity,
         partitions: Range<i64>,
-    ) -> Result<Range<u64>, Error> {
+    ) -> Result<(Range<u64>, bool), Error> {
         let unreadable = Error::reading("index file");
         if let Some(index) = self.cache.peek(&key)
             && io.identity(&path).map_err(&unreadable)? == index.own
         {
             if index.data == data {
                 index.checked_at_millis.store(self.millis(io), Relaxed);
-                return index.range(partitions);
+                return Ok((index.range(partitions)?, index.is_confirmed.load(Relaxed)));
             }
             if index.is_confirmed.load(Relaxed) && index.data.inode != data.inode {
                 return Err(Error::inconsistent(
@@ -142,7 +143,7 @@ impl Indexes {
             && own.size <= LARGEST_CACHED_FILE.min(self.cache.shard_capacity() / 4);
         let lease = is_worth_caching.then(|| self.loading.try_reserve(own.size as usize / 2));
         if !matches!(lease, Some(Some(_))) {
-            return read_range(io, &file, data, partitions);
+            return Ok((read_range(io, &file, data, partitions)?, false));
         }
         let mut offsets = Vec::with_capacity(count as usize);
         let mut is_in_range = true;
@@ -173,7 +174,7 @@ impl Indexes {
         self.loads.add(1);
         self.fit();
         self.cache.insert(key, Arc::new(index));
-        range
+        Ok((range?, false))
     }
 
     /// Notes that the data file was seen in place after its index was read.

@@ -34,6 +34,8 @@ pub(crate) struct Found {
     data: Identity,
     range: Range<u64>,
     checksum: Option<u32>,
+    /// Whether the two files were seen in place together before.
+    is_confirmed: bool,
 }
 
 /// A [`Found`], or the error that stands if that data file is still in place.
@@ -99,7 +101,8 @@ impl Files {
         let looked_up_for = lookup
             .as_ref()
             .map_or_else(|(data, _)| *data, |found| found.data);
-        if looked_up_for != identity || !data.is_current(io) {
+        let is_confirmed = lookup.as_ref().is_ok_and(|found| found.is_confirmed);
+        if looked_up_for != identity || !(is_confirmed || data.is_current(io)) {
             io.forget(&key);
             return Ok(Located::Changed);
         }
@@ -146,6 +149,7 @@ impl Files {
                     data,
                     range,
                     checksum,
+                    is_confirmed: false,
                 })
             }
             _ => {
@@ -155,13 +159,14 @@ impl Files {
                     .place(&name)?
                     .path(io, &name)
                     .map_err(Error::reading("index file"))?;
-                let range =
+                let (range, is_confirmed) =
                     self.indexes
                         .look_up(io, self.key(block), path, data, partitions(block))?;
                 Ok(Found {
                     data,
                     range,
                     checksum: None,
+                    is_confirmed,
                 })
             }
         };

@@ -57,9 +57,12 @@ struct Fare {
     replies: Lease,
 }
 
+/// What a run has brought, and how long its reads took.
+type Timed = (Ran, Duration);
+
 pub(super) struct Lanes {
     lanes: Vec<Lane>,
-    runs: FuturesUnordered<BoxFuture<'static, (Route, Instant, io::Result<Ran>)>>,
+    runs: FuturesUnordered<BoxFuture<'static, (Route, io::Result<Timed>)>>,
     timer: Option<Pin<Box<Sleep>>>,
     /// Known before the first stream is opened.
     pub(super) shares: Option<Arc<Shares>>,
@@ -170,10 +173,10 @@ impl Lanes {
                 let ran = if has_files {
                     run.on_disks(data, index).await
                 } else {
-                    run.on_resolver().await
+                    run.on_resolver().await.map(|ran| (ran, now.elapsed()))
                 };
                 drop(fare.items);
-                (route, now, ran)
+                (route, ran)
             };
             self.runs.push(ran.boxed());
             (lane.runs, lane.last_start, has_started) = (lane.runs + 1, now, true);
@@ -192,10 +195,10 @@ impl Lanes {
 
     /// The next run that is back.
     pub(super) fn poll_ran(&mut self, cx: &mut Context<'_>) -> io::Result<Option<(Route, Ran)>> {
-        let Poll::Ready(Some((route, started, ran))) = self.runs.poll_next_unpin(cx) else {
+        let Poll::Ready(Some((route, ran))) = self.runs.poll_next_unpin(cx) else {
             return Ok(None);
         };
-        let (items, parts) = ran?;
+        let ((items, parts), took) = ran?;
         let done = items
             .iter()
             .filter(|item| !matches!(item.outcome, Outcome::Untouched))
@@ -212,7 +215,7 @@ impl Lanes {
             lane.batch.max(2 * done)
         }
         .min(MAX_BATCH);
-        lane.width = if started.elapsed() > SLOW_BLOCK * (done as u32 + 2) {
+        lane.width = if took > SLOW_BLOCK * (done as u32 + 2) {
             SLOW_WIDTH
         } else {
             1

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use croupier_base::budget::Lease;
 use croupier_disk::{Disk, Io, OpenFile, Tenant};
@@ -101,9 +102,14 @@ impl From<Error> for Outcome {
 
 impl Run {
     /// Fails only when the disks are closed. `index` is the disk to read the indexes on first.
-    /// Without memory for a reply, it serves none of the items.
-    pub(super) async fn on_disks(mut self, data: Disk, index: Option<Disk>) -> io::Result<Ran> {
-        let mut lookups = None;
+    /// Without memory for a reply, it serves none of the items. It also tells how long the reads
+    /// took, without the waits for a thread, which a crowd makes long on the fastest disk.
+    pub(super) async fn on_disks(
+        mut self,
+        data: Disk,
+        index: Option<Disk>,
+    ) -> io::Result<(Ran, Duration)> {
+        let (mut lookups, mut took) = (None, Duration::ZERO);
         if let Some(index) = index {
             let found;
             (self.items, found) = look_up(self.items, self.tenant, &data, &index).await?;
@@ -119,17 +125,20 @@ impl Run {
                     Some(gather) => read(io, gather, &mut loads, items, known),
                     None => (items, Vec::new()),
                 };
-                (ran, loads.finish(io))
+                (ran, loads.finish(io), io.started().elapsed())
             });
-            let ((items, parts), arrivals) = trip.await?;
+            let ((items, parts), arrivals, on_thread) = trip.await?;
+            took += on_thread;
             let is_untouched = |item: &Item| matches!(item.outcome, Outcome::Untouched);
             if arrivals.is_empty() || !items.iter().all(is_untouched) {
-                return Ok((items, parts));
+                return Ok(((items, parts), took));
             }
             // Waiting for the elevator takes neither a thread nor memory for replies.
+            let since = Instant::now();
             for arrival in arrivals {
                 arrival.wait().await;
             }
+            took += since.elapsed();
             (self.items, self.lease) = (items, replies.empty_lease());
         }
     }
@@ -221,8 +230,14 @@ fn read(
         let block = item.block();
         match item.locate(io, block, lookup) {
             Ok((file, range)) => {
-                let is_ready = loads.is_ready(io, block, &file, &range);
-                if is_ready && !gather.add(io, at, file, range) || loads.is_full() {
+                let len = range.end - range.start;
+                if loads.is_ready(io, block, &file, &range) {
+                    if !gather.add(io, at, file, range) {
+                        break;
+                    }
+                    loads.note_served(len);
+                }
+                if loads.is_full() {
                     break;
                 }
             }
