@@ -192,13 +192,18 @@ impl<'a> Loads<'a> {
                 Prefetch::Refused => self.is_refused = true,
             }
         }
-        // A job that could do nothing else reads a refused block by itself.
-        let is_ready = self.arrivals.len() == awaited && (is_urgent || !self.is_refused);
         if let Some((_, _, traffic)) = &mut self.current {
             traffic.loaded += loaded;
-            traffic.served += u64::from(is_ready) * (block.end - block.start);
         }
-        is_ready
+        // A job that could do nothing else reads a refused block by itself.
+        self.arrivals.len() == awaited && (is_urgent || !self.is_refused)
+    }
+
+    /// The block that was last found ready goes into the job's replies.
+    pub(crate) fn note_served(&mut self, bytes: u64) {
+        if let Some((_, _, traffic)) = &mut self.current {
+            traffic.served += bytes;
+        }
     }
 
     fn plan(&mut self, io: &Io<'_>, shuffle: Shuffle) -> Plan {

@@ -103,6 +103,8 @@ impl Wave {
             if loaded <= 2 * served {
                 self.most_window = self.most_window.saturating_mul(2);
             }
+            // Some of it is never asked for, as by reducers that read on this host.
+            self.unused_bytes /= 2;
             (self.began, self.misses) = (now, 0);
         }
         self.last_request = now;
@@ -119,7 +121,7 @@ impl Wave {
             self.misses += blocks;
         }
         if self.misses >= LEAST_MISSES.max(self.maps().unwrap_or(0) / 2) {
-            (self.most_window, self.misses) = (window / 2, 0);
+            (self.most_window, self.misses) = (self.most_window.min(window / 2), 0);
         }
     }
 
