@@ -10,7 +10,7 @@ use std::task::Context;
 use croupier_net::{Closed, Link, Outbox};
 
 use super::chunks::{Chunk, OpenStream, Sequencer, Streams};
-use super::lanes::Lanes;
+use super::disk_queues::DiskQueues;
 use super::run::{Item, Outcome};
 use crate::blocks::Files;
 use crate::metrics::blocks_in;
@@ -25,7 +25,7 @@ const MAX_STREAMS: usize = 65_536;
 pub(super) struct Fetches {
     service: Arc<Service>,
     streams: Streams,
-    lanes: Lanes,
+    queues: DiskQueues,
     downloads: Sequencer,
     /// Streams that may have a failure to send, or be finished.
     changed: Vec<i64>,
@@ -35,12 +35,12 @@ pub(super) struct Fetches {
 
 impl Fetches {
     pub(super) fn new(service: Arc<Service>, link: &Link) -> Self {
-        let lanes = Lanes::new(link.cipher_batch_bytes(), service.read_ahead.clone());
+        let queues = DiskQueues::new(link.cipher_batch_bytes(), service.read_ahead.clone());
         let (streams, downloads) = (Streams::default(), Sequencer::default());
         Self {
             service,
             streams,
-            lanes,
+            queues,
             downloads,
             changed: Vec::new(),
             setback: None,
@@ -52,7 +52,7 @@ impl Fetches {
     }
 
     pub(super) fn charge_to(&mut self, shares: Arc<Shares>) {
-        self.lanes.shares = Some(shares);
+        self.queues.shares = Some(shares);
     }
 
     pub(super) fn has_unasked_chunks(&self, stream_id: i64) -> bool {
@@ -64,7 +64,7 @@ impl Fetches {
     }
 
     pub(super) fn is_working(&self) -> bool {
-        self.lanes.is_working()
+        self.queues.is_working()
     }
 
     pub(super) fn open(&mut self, stream: Stream) -> Result<StreamHandle, Error> {
@@ -159,7 +159,7 @@ impl Fetches {
             .map(|disk| disk.number())
         {
             Ok(data) => self
-                .lanes
+                .queues
                 .queue(Route { data, index: None })
                 .push_back(&mut self.streams, chunk),
             Err(error) => self.fail(chunk, error),
@@ -209,7 +209,7 @@ impl Fetches {
     ) -> Result<bool, Closed> {
         let outbox = link.outbox();
         let queued = outbox.queued();
-        while let Some((route, (items, parts))) = self.lanes.poll_ran(cx)? {
+        while let Some((route, (items, parts))) = self.queues.poll_ran(cx)? {
             parts.into_iter().for_each(|part| outbox.push(part));
             self.take_outcomes(route, items);
         }
@@ -220,12 +220,12 @@ impl Fetches {
         let disks = self.service.registry.disks.all();
         let has_queued = outbox.queued() > queued;
         let download = self.downloads.current;
-        Ok((self.lanes).start_runs(cx, link, disks, &mut self.streams, download) || has_queued)
+        Ok((self.queues).start_runs(cx, link, disks, &mut self.streams, download) || has_queued)
     }
 
     fn take_outcomes(&mut self, route: Route, items: Vec<Item>) {
         let (mut messages, mut blocks, mut bytes) = (0, 0, 0);
-        // Backwards, so that those that go to the front of a lane keep their order.
+        // Backwards, so that those that go to the front of a queue keep their order.
         for item in items.into_iter().rev() {
             let route = match item.outcome {
                 Outcome::Untouched => route,
@@ -251,7 +251,7 @@ impl Fetches {
                     continue;
                 }
             };
-            self.lanes
+            self.queues
                 .queue(route)
                 .push_front(&mut self.streams, item.chunk);
         }

@@ -3,9 +3,9 @@
 mod calls;
 mod chunks;
 mod departure;
+mod disk_queues;
 mod fetches;
 mod frames;
-mod lanes;
 mod memory;
 mod run;
 mod upload;

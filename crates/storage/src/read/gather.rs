@@ -72,13 +72,13 @@ impl<T> Block<T> {
 
 /// The parts so far. A pipe at their end is kept apart, since the next block may join it.
 #[derive(Default)]
-struct Parts {
+struct ReplyBuilder {
     closed: Vec<Part>,
     pipe: Option<Piped>,
     headers: Headers,
 }
 
-impl Parts {
+impl ReplyBuilder {
     fn close(&mut self) -> &mut Vec<Part> {
         (self.closed).extend(self.pipe.take().and_then(Piped::into_part));
         &mut self.closed
@@ -182,7 +182,7 @@ impl<T> Gather<T> {
         mut report: impl FnMut(T, u64, Gathered),
     ) -> Vec<Part> {
         let mut blocks = std::mem::take(&mut self.blocks).into_iter();
-        let (mut parts, mut buffer) = (Parts::default(), Vec::new());
+        let (mut parts, mut buffer) = (ReplyBuilder::default(), Vec::new());
         parts.pipe = self.pipe.take().map(|(pipe, _)| pipe);
         // Only these headers follow nothing else in their buffers.
         let direct = (blocks.as_slice().iter())
@@ -255,7 +255,7 @@ impl<T> Gather<T> {
         before: &mut Vec<u8>,
         file: Pinned,
         range: Range<u64>,
-        parts: &mut Parts,
+        parts: &mut ReplyBuilder,
     ) -> io::Result<()> {
         let is_short = before.len() <= Piped::HEADER_BYTES;
         let piped = is_short.then(|| {
@@ -294,7 +294,7 @@ impl<T> Gather<T> {
         header: &mut Vec<u8>,
         file: &Arc<OpenFile>,
         range: Range<u64>,
-        parts: &mut Parts,
+        parts: &mut ReplyBuilder,
     ) -> io::Result<()> {
         let pipe = parts.pipe.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
         let rest = pipe.load(io, (header, &mut parts.headers), file, range)?;

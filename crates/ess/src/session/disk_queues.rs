@@ -1,4 +1,4 @@
-//! A connection's chunks on their way to the disks. Each disk has a lane, so none waits for another.
+//! A connection's chunks on their way to the disks. Each disk has a queue, so none waits for another.
 
 use std::io;
 use std::pin::Pin;
@@ -32,12 +32,12 @@ const RUN_BYTES: usize = 512;
 const SLOW_WIDTH: usize = 4;
 /// A run that takes longer for each block did not find them in the page cache.
 const SLOW_BLOCK: Duration = Duration::from_micros(500);
-/// After this long a lane starts another run, to get past a file that hangs.
+/// After this long a queue starts another run, to get past a file that hangs.
 const PATIENCE: Duration = Duration::from_millis(20);
 
-struct Lane {
+struct DiskQueue {
     route: Route,
-    queue: Queue,
+    chunks: Queue,
     runs: usize,
     /// While its one run is away, the next batch gathers.
     width: usize,
@@ -48,11 +48,11 @@ struct Lane {
     payers: Option<(Arc<ArrivalQueue>, Account)>,
     /// The last run found no memory for a reply, so the next takes some along.
     lacks_replies: bool,
-    wait: Option<BoxFuture<'static, Fare>>,
+    wait: Option<BoxFuture<'static, RunMemory>>,
 }
 
 /// The memory that a run starts with.
-struct Fare {
+struct RunMemory {
     items: Lease,
     replies: Lease,
 }
@@ -60,8 +60,8 @@ struct Fare {
 /// What a run has brought, and how long its reads took.
 type Timed = (Ran, Duration);
 
-pub(super) struct Lanes {
-    lanes: Vec<Lane>,
+pub(super) struct DiskQueues {
+    queues: Vec<DiskQueue>,
     runs: FuturesUnordered<BoxFuture<'static, (Route, io::Result<Timed>)>>,
     timer: Option<Pin<Box<Sleep>>>,
     /// Known before the first stream is opened.
@@ -72,10 +72,10 @@ pub(super) struct Lanes {
     read_ahead: Arc<ReadAhead>,
 }
 
-impl Lanes {
+impl DiskQueues {
     pub(super) fn new(cipher_batch: Option<usize>, read_ahead: Arc<ReadAhead>) -> Self {
         Self {
-            lanes: Vec::new(),
+            queues: Vec::new(),
             runs: FuturesUnordered::new(),
             timer: None,
             shares: None,
@@ -86,23 +86,23 @@ impl Lanes {
     }
 
     pub(super) fn is_working(&self) -> bool {
-        !self.runs.is_empty() || self.lanes.iter().any(|lane| lane.wait.is_some())
+        !self.runs.is_empty() || self.queues.iter().any(|queue| queue.wait.is_some())
     }
 
     pub(super) fn queue(&mut self, route: Route) -> &mut Queue {
-        &mut self.lane(route).queue
+        &mut self.of(route).chunks
     }
 
-    fn lane(&mut self, route: Route) -> &mut Lane {
+    fn of(&mut self, route: Route) -> &mut DiskQueue {
         let at = self
-            .lanes
+            .queues
             .iter()
-            .position(|lane| lane.route == route)
+            .position(|queue| queue.route == route)
             .unwrap_or_else(|| {
-                let (queue, last_start) = (Queue::default(), Instant::now());
-                self.lanes.push(Lane {
+                let (chunks, last_start) = (Queue::default(), Instant::now());
+                self.queues.push(DiskQueue {
                     route,
-                    queue,
+                    chunks,
                     runs: 0,
                     width: 1,
                     batch: MAX_BATCH,
@@ -111,9 +111,9 @@ impl Lanes {
                     lacks_replies: false,
                     wait: None,
                 });
-                self.lanes.len() - 1
+                self.queues.len() - 1
             });
-        &mut self.lanes[at]
+        &mut self.queues[at]
     }
 
     /// Starts the runs that are due, and says whether there were any. Those that have queued for
@@ -129,32 +129,35 @@ impl Lanes {
         let Some(shares) = &self.shares else {
             return false;
         };
-        // Lanes for two disks are many and short-lived.
-        self.lanes
-            .retain(|lane| lane.route.index.is_none() || lane.runs + lane.queue.len() > 0);
+        // Queues for two disks are many and short-lived.
+        self.queues
+            .retain(|queue| queue.route.index.is_none() || queue.runs + queue.chunks.len() > 0);
         let has_enough = link.outbox().queued() >= READ_AHEAD_BYTES;
         let (mut has_started, mut is_held_up) = (false, false);
-        for lane in self
-            .lanes
+        for queue in self
+            .queues
             .iter_mut()
-            .filter(|lane| lane.queue.len() > 0 && lane.runs < MAX_RUNS)
-            .filter(|lane| !has_enough || lane.wait.is_some())
+            .filter(|queue| queue.chunks.len() > 0 && queue.runs < MAX_RUNS)
+            .filter(|queue| !has_enough || queue.wait.is_some())
         {
             let now = Instant::now();
-            if lane.wait.is_none() && lane.runs >= lane.width && now - lane.last_start < PATIENCE {
+            if queue.wait.is_none()
+                && queue.runs >= queue.width
+                && now - queue.last_start < PATIENCE
+            {
                 is_held_up = true;
                 continue;
             }
-            let Poll::Ready(fare) = lane.poll_fare(cx, streams, |route| {
+            let Poll::Ready(memory) = queue.poll_memory(cx, streams, |route| {
                 let replies = account_in(&mut self.replies, link, &shares.replies(route.data));
                 (shares.reads(route), replies)
             }) else {
                 continue;
             };
-            let paid_for = (fare.items.bytes() - RUN_BYTES) / size_of::<Item>();
-            let items = lane.take_batch(streams, download, paid_for);
+            let paid_for = (memory.items.bytes() - RUN_BYTES) / size_of::<Item>();
+            let items = queue.take_batch(streams, download, paid_for);
             let (route, tenant, has_files) = (
-                lane.route,
+                queue.route,
                 items[0].stream.tenant(),
                 items[0].stream.files().is_some(),
             );
@@ -165,7 +168,7 @@ impl Lanes {
             let run = Run {
                 items,
                 tenant,
-                lease: fare.replies,
+                lease: memory.replies,
                 cipher_batch: self.cipher_batch,
                 read_ahead: self.read_ahead.clone(),
             };
@@ -175,11 +178,11 @@ impl Lanes {
                 } else {
                     run.on_resolver().await.map(|ran| (ran, now.elapsed()))
                 };
-                drop(fare.items);
+                drop(memory.items);
                 (route, ran)
             };
             self.runs.push(ran.boxed());
-            (lane.runs, lane.last_start, has_started) = (lane.runs + 1, now, true);
+            (queue.runs, queue.last_start, has_started) = (queue.runs + 1, now, true);
         }
         if is_held_up {
             let timer = self
@@ -203,19 +206,19 @@ impl Lanes {
             .iter()
             .filter(|item| !matches!(item.outcome, Outcome::Untouched))
             .count();
-        let lane = self.lane(route);
-        lane.runs -= 1;
+        let queue = self.of(route);
+        queue.runs -= 1;
         if done == 0 {
-            lane.lacks_replies = true;
+            queue.lacks_replies = true;
             return Ok(Some((route, (items, parts))));
         }
-        lane.batch = if done < items.len() {
+        queue.batch = if done < items.len() {
             done + 2
         } else {
-            lane.batch.max(2 * done)
+            queue.batch.max(2 * done)
         }
         .min(MAX_BATCH);
-        lane.width = if took > SLOW_BLOCK * (done as u32 + 2) {
+        queue.width = if took > SLOW_BLOCK * (done as u32 + 2) {
             SLOW_WIDTH
         } else {
             1
@@ -224,13 +227,13 @@ impl Lanes {
     }
 }
 
-impl Lane {
-    fn poll_fare(
+impl DiskQueue {
+    fn poll_memory(
         &mut self,
         cx: &mut Context<'_>,
         streams: &mut Streams,
         find_payers: impl FnOnce(Route) -> (Arc<ArrivalQueue>, Account),
-    ) -> Poll<Fare> {
+    ) -> Poll<RunMemory> {
         let bytes = RUN_BYTES + self.next_batch() * size_of::<Item>();
         let (reads, replies) = self.payers.get_or_insert_with(|| find_payers(self.route));
         let wait = match &mut self.wait {
@@ -240,10 +243,10 @@ impl Lane {
                     && let Some(items) = reads.try_reserve(bytes)
                 {
                     let replies = replies.empty_lease();
-                    return Poll::Ready(Fare { items, replies });
+                    return Poll::Ready(RunMemory { items, replies });
                 }
                 let mut own = self
-                    .queue
+                    .chunks
                     .first()
                     .map(|chunk| streams.of(chunk).empty_lease());
                 own.iter_mut().for_each(|own| own.settle(RUN_BYTES));
@@ -253,13 +256,13 @@ impl Lane {
                 self.wait.insert(Box::pin(async move {
                     let (_own, replies) = (own, replies.reserve(least).await);
                     let items = reads.reserve(bytes).await;
-                    Fare { items, replies }
+                    RunMemory { items, replies }
                 }))
             }
         };
-        let fare = ready!(wait.poll_unpin(cx));
+        let memory = ready!(wait.poll_unpin(cx));
         (self.wait, self.lacks_replies) = (None, false);
-        Poll::Ready(fare)
+        Poll::Ready(memory)
     }
 
     fn next_batch(&self) -> usize {
@@ -268,7 +271,7 @@ impl Lane {
             None => self.batch,
         };
         let idle = self.width.saturating_sub(self.runs).max(1);
-        self.queue.len().div_ceil(idle).min(most)
+        self.chunks.len().div_ceil(idle).min(most)
     }
 
     /// From one chunk to `most`, all of one application.
@@ -278,9 +281,9 @@ impl Lane {
         download: Option<Chunk>,
         most: usize,
     ) -> Vec<Item> {
-        let share = self.queue.len().min(most);
+        let share = self.chunks.len().min(most);
         let mut items = Vec::<Item>::with_capacity(share);
-        while let Some(chunk) = self.queue.first().filter(|_| items.len() < share) {
+        while let Some(chunk) = self.chunks.first().filter(|_| items.len() < share) {
             let stream = &streams.of(chunk).stream;
             if items.first().is_some_and(|first| {
                 stream.files().is_none() || first.stream.tenant() != stream.tenant()
@@ -294,7 +297,7 @@ impl Lane {
                 is_download,
                 outcome: Outcome::Untouched,
             });
-            self.queue.pop(streams);
+            self.chunks.pop(streams);
         }
         items
     }
