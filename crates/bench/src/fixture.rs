@@ -152,6 +152,11 @@ impl Fixture {
             .map(|name| layout::path(&self.dirs, SUB_DIRS, &name))
     }
 
+    /// The paths of every map's files.
+    pub fn all_paths(&self, shuffle: &Shuffle) -> impl Iterator<Item = PathBuf> {
+        (0..shuffle.maps).flat_map(move |map| self.paths(shuffle, map))
+    }
+
     /// What an executor with these directories registers.
     pub fn info(&self) -> ExecutorInfo {
         ExecutorInfo {

@@ -21,7 +21,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         let cpu_before = service.cpu()?;
         let (mut blocks, mut elapsed) = (0.0, Duration::ZERO);
         while elapsed < bench.length {
-            device::evict((0..shuffle.maps).flat_map(|map| fixture.paths(&shuffle, map)))?;
+            device::evict(fixture.all_paths(&shuffle))?;
             let pass = reducers.clone().once().start(&service.target)?.finish()?;
             blocks += pass.blocks as f64;
             elapsed += pass.elapsed;

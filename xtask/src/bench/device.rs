@@ -1,6 +1,7 @@
 //! The page cache, and the block device under it.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -21,6 +22,16 @@ pub fn write_back(path: &Path) -> Result<()> {
 pub fn evict(files: impl IntoIterator<Item = PathBuf>) -> Result<()> {
     for path in files {
         fadvise(File::open(path)?, 0, None, Advice::DontNeed)?;
+    }
+    Ok(())
+}
+
+/// Brings these files into the page cache. Some machines page out whatever has lain idle.
+pub fn touch(files: impl IntoIterator<Item = PathBuf>) -> Result<()> {
+    let mut buffer = vec![0; 256 << 10];
+    for path in files {
+        let mut file = File::open(path)?;
+        while file.read(&mut buffer)? > 0 {}
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use super::routes::Routes;
 use super::runs::Comparison;
 use super::service::Setup;
 use super::table::{Figure, Goal};
-use super::{Bench, Contender};
+use super::{Bench, Contender, device};
 
 const WITH_FLOOR: [Contender; 3] = [Contender::Peer, Contender::Croupier, Contender::Floor];
 const NEAR_FLOOR: f64 = 1.15;
@@ -86,6 +86,7 @@ impl Series {
                 .transpose()?;
             for route in &routes.all {
                 table.extend(bench.alternate(&mut sides, |service, _| {
+                    device::touch(fixture.all_paths(&load.reducers.shuffle))?;
                     let cost = route.client.enter(|| match (service, &floor) {
                         (Some(service), _) => service.measure(load.reducers.clone(), bench.length),
                         (None, Some(floor)) => floor.measure(bench.length),

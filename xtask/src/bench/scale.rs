@@ -8,7 +8,7 @@ use super::routes::Routes;
 use super::runs::Comparison;
 use super::service::{Service, Setup};
 use super::table::{Figure, Goal};
-use super::{Bench, Contender};
+use super::{Bench, Contender, device};
 
 /// The usual number of executors, and of connections.
 const USUAL: u32 = 1000;
@@ -38,6 +38,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         table.extend(bench.alternate(&mut sides, |[usual, large], run| {
             let app_id = format!("{}-{run}", route.name);
             let measure = |service: &Service, count| {
+                device::touch(fixture.all_paths(&shuffle))?;
                 let work = || application(bench, service, &app_id, count, &fixture, &shuffle);
                 let cost = route.client.enter(|| Cost::of(&service.process, work))?;
                 anyhow::Ok([cost.elapsed, cost.cpu, cost.machine_cpu].map(|it| it.as_secs_f64()))

@@ -29,7 +29,7 @@ pub struct Scenario {
 #[rustfmt::skip]
 pub const SCENARIOS: &[Scenario] = &[
     Scenario::new("fetch", "Fetching from a warm page cache", 2, fetch::sizes),
-    Scenario::new("many-files", "50,000 map files under 4,096 descriptors", 3, fetch::many_files),
+    Scenario::new("many-files", "50,000 map files under 4,096 descriptors", 2, fetch::many_files),
     Scenario::new("encrypted", "Fetching over encrypted connections", 2, fetch::encrypted),
     Scenario::new("cold", "Fetching from a cold page cache", 10, cold::run),
     Scenario::new("hard-disk", "A cold reduce stage on a hard disk", 0, hard_disk::stage::run).mounting(),
