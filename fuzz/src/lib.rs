@@ -68,7 +68,8 @@ pub fn converse(options: Options, integrity: bool, mut edit: Edit) -> Result<(),
     Ok(())
 }
 
-fn carry(
+/// Sends `length` bytes through two layers, as the next message of the conversation.
+pub fn carry(
     from: &mut dyn RecordLayer,
     to: &mut dyn RecordLayer,
     length: usize,
