@@ -1,7 +1,7 @@
 //! The page cache, and the block device under it.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -21,7 +21,11 @@ pub fn write_back(path: &Path) -> Result<()> {
 /// Drops these files alone from the page cache, which takes no privilege.
 pub fn evict(files: impl IntoIterator<Item = PathBuf>) -> Result<()> {
     for path in files {
-        fadvise(File::open(path)?, 0, None, Advice::DontNeed)?;
+        match File::open(path) {
+            // Spark may still be clearing up after an executor.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            file => fadvise(file?, 0, None, Advice::DontNeed)?,
+        }
     }
     Ok(())
 }
