@@ -16,6 +16,8 @@ A role's pod. The third item of the list has:
 {{- $forStore := ternary (printf "%s-%s" (include "croupier.name" $chart) $role) "" (not (empty $store.url)) }}
 {{- $envFrom := $own.envFrom | default list }}
 {{- with $store.secretName }}{{ $envFrom = prepend $envFrom (dict "secretRef" (dict "name" .)) }}{{ end }}
+{{- $ownVariables := list }}
+{{- range $own.env }}{{ $ownVariables = append $ownVariables .name }}{{ end }}
 {{- $onHost := list }}
 {{- range $pod.volumes }}
 {{- if and .values.hostPath .directory }}{{ $onHost = append $onHost . }}{{ end }}
@@ -112,6 +114,10 @@ spec:
         - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
         - {name: {{ $source.variable }}, value: /etc/croupier/settings}
         - {name: STATE_DIRECTORY, value: {{ (first $pod.volumes).directory | quote }}}
+        {{- if not (has "KRB5RCACHEDIR" $ownVariables) }}
+        # Kerberos cannot check a ticket without its replay cache, and /var/tmp is read-only.
+        - {name: KRB5RCACHEDIR, value: {{ (first $pod.volumes).directory | quote }}}
+        {{- end }}
         {{- range $key, $reference := $source.secretSettings }}
         - name: {{ include "croupier.secretVariable" $key }}
           valueFrom: {secretKeyRef: {{ toJson $reference }}}

@@ -19,6 +19,7 @@ pub fn check(context: &Context) -> Result<()> {
     pods_go_one_at_a_time(sandbox)?;
     the_budget_follows_the_container(sandbox)?;
     masters_and_workers_get_the_store(sandbox)?;
+    the_replay_cache_is_writable(sandbox)?;
 
     let values = every_value()?;
     let release = Release::render(sandbox, &values)?;
@@ -130,6 +131,24 @@ fn masters_and_workers_get_the_store(sandbox: &Sandbox) -> Result<()> {
     }
     let hook = &release.container("worker")?["lifecycle"]["preStop"]["exec"]["command"];
     ensure!(includes(hook, &json!(["auto"])), "an update would drain");
+    Ok(())
+}
+
+fn the_replay_cache_is_writable(sandbox: &Sandbox) -> Result<()> {
+    let serve = json!({"enabled": true, "localDirs": ["/data"]});
+    let release = Release::render(sandbox, &json!({"serve": serve}))?;
+    for role in ["master", "worker", "serve"] {
+        let variables = &release.container(role)?["env"];
+        let cache = text(&named(variables, "KRB5RCACHEDIR")["value"])?;
+        let state = text(&named(variables, "STATE_DIRECTORY")["value"])?;
+        ensure!(cache == state, "a {role}'s replay cache is in {cache}");
+    }
+
+    let own = json!({"name": "KRB5RCACHEDIR", "value": "/data0"});
+    let release = Release::render(sandbox, &json!({"worker": {"env": [own]}}))?;
+    let variables = items(&release.container("worker")?["env"]).iter();
+    let found = Vec::from_iter(variables.filter(|it| it["name"] == own["name"]));
+    ensure!(found == [&own], "the operator's variable became {found:?}");
     Ok(())
 }
 
