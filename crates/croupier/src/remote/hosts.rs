@@ -74,7 +74,8 @@ pub fn bind(settings: &mut Settings, http_host: &Setting<String>) -> Result<(), 
     Ok(())
 }
 
-/// Leaves in `celeborn.master.host` the address that a master in this process binds.
+/// Leaves in `celeborn.master.host` the address that a master in this process binds, or unsets it
+/// if that is every interface.
 pub fn bind_master(settings: &mut Settings) -> Result<(), SettingError> {
     let (key, common) = (MASTER_HOST.key(), settings.get(&BIND)?);
     // The setting beats only that variable, as in Celeborn.
@@ -87,7 +88,10 @@ pub fn bind_master(settings: &mut Settings) -> Result<(), SettingError> {
         Some(host) if !settings.get(&WILDCARD)? => Some(own_address(settings, key, &host)?),
         _ => common,
     };
-    settings.set(key, ip.map(|ip| ip.to_string()).unwrap_or_default());
+    match ip {
+        Some(ip) => settings.set(key, ip.to_string()),
+        None => settings.remove(key),
+    }
     Ok(())
 }
 
@@ -207,4 +211,25 @@ fn resolve(host: &str) -> Result<Vec<IpAddr>, String> {
 
 fn is_own(ip: &IpAddr) -> bool {
     UdpSocket::bind((*ip, 0)).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_master_on_every_interface_has_no_host_to_list() {
+        let key = MASTER_HOST.key();
+        let mut settings = Settings::new();
+        bind_master(&mut settings).unwrap();
+        assert_eq!(settings.text(key), None);
+
+        settings.set(key, "127.0.0.1");
+        bind_master(&mut settings).unwrap();
+        assert_eq!(settings.text(key), Some("127.0.0.1"));
+
+        settings.set(WILDCARD.key(), "true");
+        bind_master(&mut settings).unwrap();
+        assert_eq!(settings.text(key), None);
+    }
 }

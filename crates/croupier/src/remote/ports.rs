@@ -24,7 +24,8 @@ pub const MASTER_HOST: Setting<Option<IpAddr>> = {
     let mut setting = listeners::address(
         "celeborn.master.host",
         "",
-        "The name or address of a master's ports, unless `croupier.bind` is set.",
+        "The name or address of a master's ports, unless `croupier.bind` is set. By default every \
+         interface.",
     );
     setting.declaration.kind = "text";
     setting
