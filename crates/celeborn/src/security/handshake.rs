@@ -6,7 +6,7 @@ use croupier_auth::{AuthError, Secret};
 use croupier_net::admission::{Cause, Failure, Refusal};
 use croupier_net::{Closed, Link};
 
-use super::Caller;
+use super::{CLUSTER_USER, Caller};
 use crate::protocol::pb::{self, AuthType};
 use crate::protocol::{Bare, DecodeError, Header, Prefix, Typed, check_app_id};
 use crate::rpc;
@@ -124,7 +124,10 @@ async fn verify(
     {
         outcome = check(Some(secret));
     }
-    outcome.map_err(|error| Refusal::from(error).of(&app_id))
+    outcome.map_err(|error| match error {
+        AuthError::UnknownIdentity if app_id == CLUSTER_USER => not_for_workers(),
+        error => Refusal::from(error).of(&app_id),
+    })
 }
 
 /// The client's side of DIGEST-MD5.
@@ -199,5 +202,11 @@ fn refuse(link: &mut Link, id: i64, refusal: Refusal) -> Failure {
 fn not_authenticated() -> Refusal {
     let detail = "this port needs authentication: celeborn.auth.enabled in an application, \
                   croupier.cluster.secretFile in a worker";
+    Refusal::new(Cause::Settings, detail)
+}
+
+fn not_for_workers() -> Refusal {
+    let detail = "this port is for applications: a worker joins at the master's internal port \
+                  (celeborn.master.internal.port, by default 8097)";
     Refusal::new(Cause::Settings, detail)
 }

@@ -125,6 +125,21 @@ fn with_authentication_a_worker_joins_at_the_internal_port_and_strangers_are_ref
 }
 
 #[test]
+fn a_worker_at_the_port_for_applications_is_told_of_the_internal_port() {
+    let (host, node) = (Node::new(), Node::new());
+    let path = host.path("secret");
+    fs::write(&path, "between us\n").unwrap();
+    let secret = format!("croupier.cluster.secretFile={}", path.display());
+    let secure = ["--conf", "celeborn.auth.enabled=true", "--conf", &secret];
+    let master = Service::start(host.remote("master").args(secure));
+    let public = master.address("master").to_string();
+    let mut command = node.remote("worker");
+    let mut worker = Process::spawn(command.args(secure).args(["--master", &public]));
+    let warning = worker.wait_for("; trying again");
+    assert!(warning.contains("master's internal port"), "{warning}");
+}
+
+#[test]
 fn a_mistake_is_one_line_that_names_its_cause() {
     for (role, flag, value, cause) in [
         ("worker", "--master", "host:port", "expected HOST:PORT"),
