@@ -66,8 +66,8 @@ pub struct ServeArgs {
     /// The shuffle port's IP address [default: every interface]
     #[arg(long, value_name = "ADDR")]
     bind: Option<IpAddr>,
-    /// The port for /metrics and /health, on loopback unless croupier.http.bind is set
-    /// [default: 7338]
+    /// The port for the status page, /metrics and /health, on loopback unless croupier.http.bind
+    /// is set [default: 7338]
     #[arg(long, value_name = "N")]
     http_port: Option<u16>,
     /// The port for commands such as `status`, on loopback unless croupier.control.bind is set
