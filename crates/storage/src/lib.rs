@@ -11,7 +11,7 @@ pub mod remote;
 mod segment;
 mod write;
 
-pub use read::{Assembly, Gather, Gathered, Progress, ReadAhead, Scattered, read_when_sent};
+pub use read::{Assembly, Gather, Gathered, HotBlocks, Progress, Scattered, read_when_sent};
 pub use segment::{
     Absent, Checksum, Extent, ExtentMap, Hold, Notes, Recall, SEGMENT_BYTES, Segments, Tier,
 };

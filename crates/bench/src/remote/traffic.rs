@@ -95,13 +95,13 @@ impl Traffic {
         let next = || work.borrow_mut().next();
         let due = Cell::new(Instant::now());
 
-        let pusher = async |lane: usize| {
+        let pusher = async |number: usize| {
             while let Some(((map, first_id), &(group, route))) = next() {
                 if let Some(rate) = self.bytes_per_second {
                     let time = Duration::from_secs_f64((group.len() * size) as f64 / rate);
                     sleep_until(due.replace(due.get() + time).into()).await;
                 }
-                let worker = &route.connections[lane % self.connections];
+                let worker = &route.connections[number % self.connections];
                 let body = batches.encode(map, group.iter().map(|partition| first_id + partition));
                 let id_of = |partition: &u32| ids[*partition as usize].as_str();
                 let merged = |id| Header::PushMergedData {
@@ -124,8 +124,8 @@ impl Traffic {
             }
             Ok(())
         };
-        let lanes = 0..self.connections * self.in_flight;
-        let pushers: FuturesUnordered<_> = lanes.map(pusher).collect();
+        let numbers = 0..self.connections * self.in_flight;
+        let pushers: FuturesUnordered<_> = numbers.map(pusher).collect();
         pushers.try_collect::<()>().await?;
         Ok(times.take())
     }

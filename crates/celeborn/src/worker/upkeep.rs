@@ -22,7 +22,7 @@ pub(super) async fn watch_volumes(storage: Arc<WorkerStorage>) {
         storage.context.memory.pages.trim();
         let mut disks = HashSet::new();
         let once = (storage.volumes.all.iter()).filter(|one| disks.insert(one.disk().number()));
-        once.for_each(|volume| volume.read_ahead.trim());
+        once.for_each(|volume| volume.hot_blocks.trim());
         if storage.context.memory.writes.wanted() > 0 {
             storage.context.memory.shortage.notify_one();
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use croupier_base::budget::Lease;
 use croupier_net::{Buffer, Part};
-use croupier_storage::{Assembly, ReadAhead, Scattered};
+use croupier_storage::{Assembly, HotBlocks, Scattered};
 use tokio::time::Instant;
 
 use super::Reader;
@@ -139,7 +139,7 @@ impl Reader {
         }
         let content = partition.original(extents.select([bytes]));
         drop(extents);
-        if ReadAhead::suits(&content)
+        if HotBlocks::suits(&content)
             && let Some(lease) = account.try_reserve(fetch.frame_bytes())
         {
             let mut frame = fetch.header();

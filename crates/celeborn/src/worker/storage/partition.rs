@@ -98,7 +98,7 @@ impl Partition {
         let owner = [directory.serial, volume.outages()];
         self.commit.listed.is_none()
             && !directory.needs_store()
-            && (volume.read_ahead).copy(owner, content, directory.range_tenant, out)
+            && (volume.hot_blocks).copy(owner, content, directory.range_tenant, out)
     }
 
     /// A range of its sorted copy.

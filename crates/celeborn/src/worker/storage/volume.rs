@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use croupier_base::metrics::Counter;
 use croupier_disk::{Dir, Disk, DiskHealth, Io, Tenant};
-use croupier_storage::{ReadAhead, WriteBehind};
+use croupier_storage::{HotBlocks, WriteBehind};
 use tokio::runtime::Handle;
 
 use super::home::Home;
@@ -39,7 +39,7 @@ pub struct Volume {
     pub home: Dir,
     /// These three belong to its disk, which it may share with other directories.
     pub write_behind: Arc<WriteBehind>,
-    pub read_ahead: Arc<ReadAhead>,
+    pub hot_blocks: Arc<HotBlocks>,
     pub permits: Arc<DiskPermits>,
     pub open_slots: Counter,
     pub flush_time: Average,
@@ -72,12 +72,12 @@ impl Volume {
         home: Dir,
         claim: Home,
         file_system: Arc<FileSystem>,
-        (write_behind, read_ahead, permits): (Arc<WriteBehind>, Arc<ReadAhead>, Arc<DiskPermits>),
+        (write_behind, hot_blocks, permits): (Arc<WriteBehind>, Arc<HotBlocks>, Arc<DiskPermits>),
     ) -> Arc<Self> {
         Arc::new(Self {
             setting,
             write_behind,
-            read_ahead,
+            hot_blocks,
             home,
             permits,
             open_slots: Counter::default(),

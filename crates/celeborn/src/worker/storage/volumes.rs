@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use croupier_base::host::HashMap;
 use croupier_disk::{Disk, Disks, Options, Space};
-use croupier_storage::{ReadAhead, WriteBehind};
+use croupier_storage::{HotBlocks, WriteBehind};
 
 use super::home::Home;
 use super::{DiskPermits, FileSystem, Volume};
@@ -41,8 +41,8 @@ impl Volumes {
             let share = (context.memory.writes).share(0, context.memory.writes.limit());
             let write_behind = Arc::new(WriteBehind::new(disk.clone(), &share));
             let share = context.memory.read_ahead.share(0, READ_AHEAD_BYTES);
-            let read_ahead = ReadAhead::new(disk.clone(), &share);
-            (write_behind, read_ahead, DiskPermits::new(context))
+            let hot_blocks = HotBlocks::new(disk.clone(), &share);
+            (write_behind, hot_blocks, DiskPermits::new(context))
         };
         let shares: Vec<_> = disks.all().iter().map(shares).collect();
         let mut file_systems = HashMap::<u64, Arc<FileSystem>>::default();

@@ -27,7 +27,7 @@ const MOST_BLOCKS: usize = 1024;
 type Key = ([u64; 2], u32, u32);
 
 /// The blocks that are in demand on one disk.
-pub struct ReadAhead {
+pub struct HotBlocks {
     disk: Disk,
     memory: Account,
     blocks: Mutex<HashMap<Key, Block>>,
@@ -42,7 +42,7 @@ struct Block {
     content: Option<Arc<(Vec<u8>, Lease)>>,
 }
 
-impl ReadAhead {
+impl HotBlocks {
     /// It takes what `share` can spare, and never waits for more.
     pub fn new(disk: Disk, share: &Arc<Pool>) -> Arc<Self> {
         Arc::new(Self {
