@@ -9,8 +9,9 @@ use super::KerberosError;
 use crate::protocol::{Unwrap, Wrap, Wrapping};
 use crate::{Protection, WireError};
 
-/// Hadoop announces 64 KiB and heeds no limit. What this crate wraps stays under that.
-const LARGEST_TOKEN: [u8; 3] = [0xff; 3];
+/// 64 KiB, as in Hadoop. Java puts this much of the context and the first call into one token,
+/// which has to fit a frame of the handshake.
+const LARGEST_TOKEN: [u8; 3] = [1, 0, 0];
 
 fn bit(protection: Protection) -> u8 {
     match protection {

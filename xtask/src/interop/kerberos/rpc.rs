@@ -58,13 +58,14 @@ fn checks(
         let ann = login(kdc, "ann").and(server);
         let other_level = &clusters[(level + 1) % clusters.len()];
         checks.extend([
+            // First, since Java wraps a connection's first call together with its context.
+            (ann.clone().with("step", "large"), "same"),
             (ann.clone(), "ann"),
             (ann.clone().with("engine", "Writable"), "ann"),
             (
                 ann.clone().with("step", "whoami"),
                 "ann@CROUPIER.TEST KERBEROS",
             ),
-            (ann.clone().with("step", "large"), "same"),
             (ann.and(other_level), "refused to authenticate"),
         ]);
     }
