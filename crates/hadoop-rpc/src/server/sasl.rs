@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use croupier_auth::AuthError;
 use croupier_auth::digest_md5::{self, Qop};
 
-use crate::kerberos::{Accepted, Acceptor, layer};
+use crate::kerberos::{Accepted, Acceptor, KerberosError, layer};
 use crate::protocol::messages::{RpcSaslProto, SaslAuth, SaslState};
 use crate::protocol::{SASL_DIGEST_URI, SASL_REALM, Wrapping};
 use crate::{Authentication, Caller, ErrorCode, Protection, RemoteException, TokenOwner};
@@ -155,7 +155,7 @@ impl Tokens {
 
 impl Kerberos {
     fn accept(&self, token: &[u8]) -> Outcome {
-        let mut client = self.acceptor.accept(token).map_err(sasl_failure)?;
+        let mut client = self.acceptor.accept(token).map_err(ticket_refused)?;
         if client.reply.is_empty() {
             return self.offer_protections(client);
         }
@@ -191,6 +191,15 @@ fn success(caller: Option<Caller>, token: Option<Vec<u8>>, wrapping: Option<Wrap
         reply: Some(RpcSaslProto::new(SaslState::Success, token, Vec::new())),
         wrapping,
     }
+}
+
+/// A fault of the server's own is for its operator, and none of a stranger's business.
+fn ticket_refused(cause: KerberosError) -> RemoteException {
+    if let KerberosError::UnreadableKeytab(_) = cause {
+        tracing::warn!("cannot check a Kerberos ticket: {cause}");
+        return sasl_failure("the server cannot read its keytab");
+    }
+    sasl_failure(cause)
 }
 
 fn sasl_failure(cause: impl ToString) -> RemoteException {

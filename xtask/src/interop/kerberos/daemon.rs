@@ -1,5 +1,6 @@
 //! Operators' tickets on the control port, and what `doctor` says of Kerberos.
 
+use std::fs;
 use std::process::Command;
 use std::time::Instant;
 
@@ -70,6 +71,18 @@ pub fn operators(context: &Context, peer: Peer) -> Result<()> {
     ));
     dfsadmin.args(["-refresh", &address, "settings"]);
     require_outcome(sandbox, &mut dfsadmin, 0, "(exit 0)")?;
+    // Anybody may refresh, so only the name shows that the ticket was used.
+    (croupier.process).wait_for_line("\"hdfs\" reloaded the settings")?;
+
+    let keytab = kdc.keytab(DAEMON);
+    fs::rename(&keytab, format!("{keytab}.moved"))?;
+    ask(
+        &operator,
+        &["status"],
+        1,
+        "the server cannot read its keytab",
+    )?;
+    (croupier.process).wait_for_line(&format!("cannot read the keytab {keytab}"))?;
 
     Kdc::outlive_tickets(issued);
     ask(&brief, &["status"], 1, "the Kerberos ticket has expired")
@@ -80,6 +93,9 @@ pub fn doctor(context: &Context) -> Result<()> {
     let mut kdc = Kdc::start(sandbox)?;
     kdc.add(sandbox, &[DAEMON, "gone/localhost"])?;
     kdc.administer(sandbox, &["delprinc", "gone/localhost"])?;
+    kdc.add_short_lived(sandbox, "brief")?;
+    let cache = format!("KRB5CCNAME={}", kdc.log_in(sandbox, "brief")?);
+    let issued = Instant::now();
     let (sound, environment) = (identity(&kdc, DAEMON), kdc.environment());
     let expect = |wrapper: &[&str], settings: &Settings, code, expected: &str| {
         let mut command = Command::new("env");
@@ -92,6 +108,13 @@ pub fn doctor(context: &Context) -> Result<()> {
     let gone = identity(&kdc, "gone/localhost");
     expect(&[], &gone, 1, "wrong Kerberos principal")?;
     expect(&AN_HOUR_AHEAD, &sound, 1, "clock skew is too great")?;
+    // The login fails before the ResourceManager is called.
+    let by_cache = Settings::new()
+        .with("hadoop.security.authentication", "kerberos")
+        .with("yarn.resourcemanager.principal", "rm/localhost")
+        .with("croupier.yarn.resourceManagers", "127.0.0.1:1");
+    Kdc::outlive_tickets(issued);
+    expect(&[&cache], &by_cache, 1, "the Kerberos ticket has expired")?;
     kdc.stop()?;
     expect(&[], &sound, 1, "the KDC is unreachable")
 }
