@@ -38,6 +38,7 @@
 //! | Work with plain bytes | [`Handler`], [`Client::call`] |
 //! | Authenticate by token | [`ServerBuilder::tokens`], [`Credentials::token`] |
 //! | Authenticate by Kerberos | [`kerberos`] |
+//! | Keep another library's client from falling back to SIMPLE | [`Relay`] |
 //! | Allow proxy users, or apply service ACLs | [`Authorization`], [`Credentials::on_behalf_of`] |
 //! | Read a cluster's XML files | [`Configuration`] |
 //! | Fail over, or open sockets yourself | [`Target`], [`ClientBuilder`] |
@@ -51,6 +52,7 @@ mod authorization;
 mod call;
 mod client;
 mod configuration;
+mod connections;
 mod credentials;
 mod exception;
 #[cfg(feature = "fuzzing")]
@@ -67,7 +69,7 @@ pub mod writable;
 pub use authorization::{Acl, Authorization};
 pub use bytes;
 pub use call::{Call, Context, Engine, Handler};
-pub use client::{BlockingClient, Client, ClientBuilder, Error, Target};
+pub use client::{BlockingClient, Client, ClientBuilder, Error, Relay, Target};
 pub use configuration::{Configuration, ConfigurationError};
 pub use credentials::Credentials;
 pub use exception::{ErrorCode, RemoteException};

@@ -146,25 +146,15 @@ impl Link {
         Ok(Identity::Ticket(own))
     }
 
-    /// A server that has only SIMPLE answers SUCCESS at once.
     async fn fall_back(
         &mut self,
         proof: &KerberosProof,
         answer: &RpcSaslProto,
         opening: &Opening<'_>,
     ) -> Result<Identity, Error> {
-        let (simple, is_over) = (SaslAuth::simple(), answer.is(SaslState::Success));
-        if !is_over && !answer.auths.contains(&simple) {
-            return Err(refused("the server does not offer KERBEROS"));
-        }
-        if !proof.may_fall_back {
-            return Err(refused(
-                "the server offers SIMPLE and no KERBEROS, and \
-                 ipc.client.fallback-to-simple-auth-allowed is off",
-            ));
-        }
-        if !is_over {
-            self.send(simple.initiate(Vec::new()));
+        check_fall_back(proof, answer)?;
+        if !answer.is(SaslState::Success) {
+            self.send(SaslAuth::simple().initiate(Vec::new()));
         }
         let principal = with_login(&proof.login, opening, Login::check).await?;
         Ok(Identity::Claim(principal))
@@ -190,17 +180,37 @@ impl Link {
     async fn exchange(&mut self, message: RpcSaslProto) -> Result<RpcSaslProto, Error> {
         self.send(message);
         write_out(&mut self.socket, &mut self.outbound).await?;
-        let (header, mut body) =
-            read_reply(&mut self.socket, &mut self.inbound, HANDSHAKE_FRAME_BYTES).await?;
-        header.into_result().map_err(|mut refusal| {
-            // A server that has proved nothing yet must not seem to have run a call.
-            if refusal.code.is_some() && !refusal.is_fatal() {
-                refusal.code = Some(ErrorCode::FatalUnauthorized);
-            }
-            Error::Remote(refusal)
-        })?;
-        Ok(take_delimited(&mut body)?)
+        read_sasl(&mut self.socket, &mut self.inbound).await
     }
+}
+
+pub async fn read_sasl(
+    socket: &mut (impl AsyncRead + Unpin),
+    inbound: &mut Inbound,
+) -> Result<RpcSaslProto, Error> {
+    let (header, mut body) = read_reply(socket, inbound, HANDSHAKE_FRAME_BYTES).await?;
+    header.into_result().map_err(|mut refusal| {
+        // A server that has proved nothing yet must not seem to have run a call.
+        if refusal.code.is_some() && !refusal.is_fatal() {
+            refusal.code = Some(ErrorCode::FatalUnauthorized);
+        }
+        Error::Remote(refusal)
+    })?;
+    Ok(take_delimited(&mut body)?)
+}
+
+/// Takes an `answer` that offers no KERBEROS. A server that has only SIMPLE answers SUCCESS at once.
+pub fn check_fall_back(proof: &KerberosProof, answer: &RpcSaslProto) -> Result<(), Error> {
+    if !answer.is(SaslState::Success) && !answer.auths.contains(&SaslAuth::simple()) {
+        return Err(refused("the server does not offer KERBEROS"));
+    }
+    if !proof.may_fall_back {
+        return Err(refused(
+            "the server offers SIMPLE and no KERBEROS, and \
+             ipc.client.fallback-to-simple-auth-allowed is off",
+        ));
+    }
+    Ok(())
 }
 
 /// A KDC that drops packets takes the library longer to give up than a connection has.
@@ -240,7 +250,7 @@ fn ticket_refused(error: Error) -> Error {
     }
 }
 
-fn refused(cause: impl ToString) -> Error {
+pub fn refused(cause: impl ToString) -> Error {
     Error::Authentication(cause.to_string())
 }
 

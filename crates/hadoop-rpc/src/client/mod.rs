@@ -5,6 +5,7 @@ mod connection;
 mod error;
 mod handshake;
 mod pool;
+mod relay;
 mod target;
 
 use std::io;
@@ -25,6 +26,7 @@ use connection::Settings;
 pub use error::Error;
 use handshake::Socket;
 use pool::{Connector, Key, Pool};
+pub use relay::Relay;
 pub use target::Target;
 
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);

@@ -10,20 +10,18 @@ use tokio::net::tcp::OwnedReadHalf;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout, timeout_at};
 
-use super::connections::{Connections, Standing};
 use super::handlers::InlineHandler;
 use super::policy::Policy;
 use super::queue::CallQueue;
 use super::responder::{Job, Responder};
 use super::session::{Event, Refusal, Session, Step};
+use crate::connections::{Connections, Standing};
 use crate::thread::on_own_thread;
 use crate::{ErrorCode, Handler, RemoteException};
 
 /// How long a closing connection has to take its last reply.
 const LINGER: Duration = Duration::from_secs(2);
 const LINGER_BYTES: u64 = 1 << 20;
-/// Accepting fails when descriptors run out, and would at once again.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// How many handshakes may read a keytab or look up groups at once.
 const BLOCKING_STEPS: usize = 8;
 
@@ -44,18 +42,7 @@ pub async fn run(
     let mut connections = Connections::new(limits.connections);
     let steps = Arc::new(Semaphore::new(BLOCKING_STEPS));
     loop {
-        let (socket, peer) = match listener.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept an RPC connection");
-                sleep(ACCEPT_PAUSE).await;
-                continue;
-            }
-        };
-        if !connections.make_room().await {
-            tracing::debug!(%peer, "too many RPC connections");
-            continue;
-        }
+        let (socket, peer) = connections.accept(&listener).await;
         let (reader, writer) = socket.into_split();
         connections.spawn(|standing| {
             let connection = Connection {

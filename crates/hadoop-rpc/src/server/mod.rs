@@ -1,7 +1,6 @@
 //! The server, in three stages: `listener` reads calls into `queue` unless they can run at once,
 //! `handlers` answer them, and `responder` finishes what a handler could not write at once.
 
-mod connections;
 mod handlers;
 mod listener;
 mod policy;

@@ -5,6 +5,7 @@ mod client;
 mod fixture;
 mod kerberos;
 mod raw;
+mod relay;
 mod security;
 mod server;
 mod vectors;

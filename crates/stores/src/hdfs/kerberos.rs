@@ -1,13 +1,16 @@
-//! Checks a secure NameNode before the library is let near it.
+//! What stands between the library and a secure NameNode.
 //!
-//! The library takes any principal that a NameNode offers, goes on with SIMPLE if it offers none,
-//! and does not say why a login failed. Our own client does all three as Hadoop's does.
+//! The library takes any principal that a NameNode offers, and goes on with SIMPLE if it offers
+//! none. So it connects through a relay, which refuses both. It also takes any level of protection,
+//! and does not say why a login failed. So our own client calls first.
 
+use std::io;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use croupier_storage::remote::StoreError;
 use hadoop_rpc::kerberos::KerberosError;
-use hadoop_rpc::{Client, Configuration, Credentials, Error, ErrorCode, Target};
+use hadoop_rpc::{Client, Configuration, Credentials, Error, ErrorCode, Relay, Target};
 use tokio::sync::Mutex;
 
 use crate::{Access, Keytab, OpenError};
@@ -45,20 +48,28 @@ pub fn credentials(access: &Access) -> Result<Option<Credentials>, OpenError> {
 
 pub struct KerberosCheck {
     address: String,
+    relay: Relay,
     proxy: NameNodeProxy,
     /// Locked during a check, so that waiting requests share it.
     passed_at: Mutex<Option<Instant>>,
 }
 
 impl KerberosCheck {
-    pub fn new(address: &str, credentials: Credentials) -> Self {
+    /// Must be called in the driver's runtime.
+    pub fn new(address: &str, credentials: &Credentials) -> io::Result<Self> {
         let client = Client::builder().retries(0, Duration::ZERO);
         let client = client.idle_timeout(TRUSTED_FOR * 2).build();
-        Self {
+        Ok(Self {
             address: address.to_owned(),
-            proxy: client.proxy(Target::new(address, credentials).idempotent()),
+            relay: Relay::start(address, credentials)?,
+            proxy: client.proxy(Target::new(address, credentials.clone()).idempotent()),
             passed_at: Mutex::default(),
-        }
+        })
+    }
+
+    /// Where the library must connect.
+    pub fn relay(&self) -> SocketAddr {
+        self.relay.local_addr()
     }
 
     /// A refusal is `Denied`. Anything else may pass, or be different at another NameNode.

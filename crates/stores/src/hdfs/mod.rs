@@ -21,7 +21,7 @@ const REPLICATION: &str = "dfs.replication";
 const KEYS: [&str; 14] = [
     "dfs.client.block.write.replace-datanode-on-failure.",
     "dfs.client.failover.proxy.provider.",
-    "dfs.client.failover.resolve",
+    "dfs.client.failover.resolve-needed.",
     "dfs.client.socket-timeout",
     "dfs.client.use.datanode.hostname",
     "dfs.data.transfer.protection",

@@ -4,7 +4,9 @@
 //! So each NameNode has a client of its own here.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::fs::File;
+use std::net::ToSocketAddrs;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -21,8 +23,6 @@ use crate::{Access, Location, OpenError};
 const DEFAULT_PORT: u16 = 8020;
 /// A request that is given up sooner says nothing about its NameNode.
 const SILENT_AFTER: Duration = Duration::from_secs(2);
-/// For a name in DNS that stands for all NameNodes. Hadoop advises no more than five.
-const FAILOVERS_WITHIN_A_NAME: &str = "4";
 
 pub struct NameNodes {
     all: Vec<NameNode>,
@@ -48,29 +48,32 @@ impl NameNodes {
             File::open(&keytab.path).map_err(|error| OpenError::Access(unreadable(error)))?;
         }
         let credentials = kerberos::credentials(access)?;
+        let _entered = runtime.enter();
         let connect = |address: String| {
+            let failed = |error: &dyn Error| OpenError::Access(format!("{address}: {error}"));
+            let check = |own| KerberosCheck::new(&address, own).map_err(|error| failed(&error));
+            let kerberos = credentials.as_ref().map(check).transpose()?;
+            let relay = kerberos.as_ref().map(|check| check.relay().to_string());
+            let dialled = relay.as_ref().unwrap_or(&address);
             let mut builder = ClientBuilder::new()
                 .with_url(format!("hdfs://{service}"))
                 // Its own reader of Hadoop's files knows no includes and no variables.
                 .with_config_dir("/dev/null")
-                .with_config(properties_for(service, &address, access))
+                .with_config(properties_for(service, dialled, access))
                 .with_io_runtime(runtime.clone());
             if let Some(keytab) = &access.keytab {
                 builder = (builder.with_kerberos_principal(on_this_host(&keytab.principal)))
                     .with_kerberos_keytab(&keytab.path);
             }
-            match builder.build() {
-                Ok(client) => Ok(NameNode {
-                    kerberos: (credentials.clone()).map(|own| KerberosCheck::new(&address, own)),
-                    address,
-                    client,
-                }),
-                Err(error) => Err(OpenError::Access(format!("{address}: {error}"))),
-            }
+            Ok(NameNode {
+                client: builder.build().map_err(|error| failed(&error))?,
+                address,
+                kerberos,
+            })
         };
         let all = addresses(&url, access)?.into_iter().map(connect);
         Ok(Self {
-            all: all.collect::<Result<_, _>>()?,
+            all: all.collect::<Result<_, OpenError>>()?,
             current: AtomicUsize::new(0),
         })
     }
@@ -166,6 +169,21 @@ fn addresses(url: &Url, access: &Access) -> Result<Vec<String>, OpenError> {
         let listed = access.property(&key).filter(|_| url.port().is_none());
         all.push(listed.map_or_else(own, str::to_owned));
     }
+    let is_several = access.property(&format!("dfs.client.failover.resolve-needed.{service}"));
+    match is_several.is_some_and(|text| text.eq_ignore_ascii_case("true")) {
+        true => resolve(&all),
+        false => Ok(all),
+    }
+}
+
+/// For names in DNS that each stand for several NameNodes.
+fn resolve(names: &[String]) -> Result<Vec<String>, OpenError> {
+    let mut all = Vec::new();
+    for name in names {
+        let unknown = |error| OpenError::Access(format!("cannot resolve {name}: {error}"));
+        let found = name.to_socket_addrs().map_err(unknown)?;
+        all.extend(found.map(|address| address.to_string()));
+    }
     Ok(all)
 }
 
@@ -174,15 +192,11 @@ fn properties_for(service: &str, address: &str, access: &Access) -> BTreeMap<Str
     let mut properties = access.hadoop.clone();
     // An observer may not have seen what another worker has written.
     properties.remove(&format!("dfs.client.failover.proxy.provider.{service}"));
-    let is_several = access.property(&format!("dfs.client.failover.resolve-needed.{service}"));
-    let failovers = match is_several.is_some_and(|text| text.eq_ignore_ascii_case("true")) {
-        true => FAILOVERS_WITHIN_A_NAME,
-        false => "0",
-    };
+    properties.remove(&format!("dfs.client.failover.resolve-needed.{service}"));
     let own = [
         (format!("dfs.ha.namenodes.{service}"), "only"),
         (format!("dfs.namenode.rpc-address.{service}.only"), address),
-        ("dfs.client.failover.max.attempts".to_owned(), failovers),
+        ("dfs.client.failover.max.attempts".to_owned(), "0"),
         ("dfs.client.failover.sleep.max.millis".to_owned(), "0"),
     ];
     properties.extend(own.map(|(key, value)| (key, value.to_owned())));

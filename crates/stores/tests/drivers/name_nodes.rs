@@ -163,6 +163,26 @@ fn a_name_service_that_lacks_an_address_is_refused() {
 }
 
 #[tokio::test]
+async fn a_name_may_stand_for_all_name_nodes() {
+    let active = NameNode::start(Mood::Active).await;
+    let name = format!("localhost:{}", active.server.local_addr().port());
+    let hadoop = pairs(&[
+        ("dfs.ha.namenodes.all", "any"),
+        ("dfs.namenode.rpc-address.all.any", &name),
+        ("dfs.client.failover.resolve-needed.all", "true"),
+    ]);
+    let access = Access {
+        hadoop,
+        ..Access::default()
+    };
+    let store = open("hdfs://all/top", &access).unwrap();
+    assert_eq!(store.list("f", ONCE).await, Ok(Listing::default()));
+    *active.mood.lock() = STANDBY;
+    let error = store.list("f", ONCE).await.unwrap_err().to_string();
+    assert!(error.contains(&active.address()), "{error}");
+}
+
+#[tokio::test]
 async fn a_secure_cluster_s_name_node_is_not_asked_with_simple_authentication() {
     let insecure = NameNode::start(Mood::Active).await;
     let keytab = tempfile::NamedTempFile::new().unwrap();

@@ -1,16 +1,20 @@
 //! The open connections, among which those of unproven callers give way to new ones.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 /// How long a connection is safe without proof, so that a flood cannot end every handshake. Those
 /// that come meanwhile wait in the kernel's queue.
 const GRACE: Duration = Duration::from_millis(500);
+/// Accepting fails when descriptors run out, and would at once again.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Connections {
     limit: usize,
@@ -50,8 +54,26 @@ impl Connections {
         }
     }
 
+    /// The next connection for which there is room.
+    pub async fn accept(&mut self, listener: &TcpListener) -> (TcpStream, SocketAddr) {
+        loop {
+            match listener.accept().await {
+                Ok((socket, peer)) => {
+                    if self.make_room().await {
+                        return (socket, peer);
+                    }
+                    tracing::debug!(%peer, "too many RPC connections");
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept an RPC connection");
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+
     /// Returns whether there is room for one more.
-    pub async fn make_room(&mut self) -> bool {
+    async fn make_room(&mut self) -> bool {
         loop {
             while self.tasks.try_join_next().is_some() {}
             if self.tasks.len() < self.limit {
