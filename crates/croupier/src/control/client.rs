@@ -106,7 +106,10 @@ pub fn connect_with_ticket(address: &str, principal: Option<&str>) -> Result<Fou
 }
 
 fn connect_through(directory: &Path) -> io::Result<Found> {
-    let key = croupier_state::read_control_key(directory)?;
+    let key = croupier_state::read_control_key(directory).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => io::Error::other(format!("{error}; give its --state-dir")),
+        _ => error,
+    })?;
     let address = address::read(directory)?;
     greet(&address.to_string(), holder_of(&key)).map_err(|problem| {
         let file = directory.join(address::FILE);

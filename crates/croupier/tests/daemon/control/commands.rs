@@ -239,7 +239,8 @@ fn reload_applies_what_it_can_and_nothing_of_a_bad_file() {
 fn a_command_that_cannot_reach_the_daemon_says_where_it_looked() {
     let node = Node::new();
     let path = |name: &str| node.path(name).display().to_string();
-    assert!(refusal(&node, "status").contains(&path("state/control.key")));
+    let absent = refusal(&node, "status");
+    assert!(absent.contains(&path("state/control.key")) && absent.ends_with("--state-dir"));
     let by_default = Process::refusal(node.croupier().arg("drain"));
     assert!(
         by_default.contains(&path("home/.local/state/croupier")),
