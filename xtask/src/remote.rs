@@ -26,6 +26,8 @@ pub struct Launch {
     state_copy: Option<PathBuf>,
     /// Each `--conf`.
     pub settings: Settings,
+    /// The `--properties-file`.
+    pub settings_file: Option<PathBuf>,
     environment: Settings,
     /// The port of its master, if it has one; 0 picks a free one.
     master_port: u16,
@@ -77,6 +79,7 @@ impl Launch {
             state_dir: sandbox.path().join(name).join("state"),
             state_copy: None,
             settings: Settings::new().with("celeborn.master.internal.port", 0),
+            settings_file: None,
             environment: Settings::new(),
             master_port: 0,
         }
@@ -170,6 +173,9 @@ impl Launch {
             .args(self.settings.conf_arguments());
         if let Some(copy) = &self.state_copy {
             command.arg("--state-dir").arg(copy);
+        }
+        if let Some(file) = &self.settings_file {
+            command.arg("--properties-file").arg(file);
         }
         command
     }

@@ -26,6 +26,8 @@ pub struct Case {
     pub suite: Suite,
     /// Fetched before the clock starts.
     pub peers: Vec<Peer>,
+    /// Fetches what else it needs, while there is still a network.
+    pub download: fn() -> Result<()>,
     pub limit: Duration,
     /// Runs in a network namespace that has only loopback, for peers that bind every interface.
     pub needs_private_network: bool,
@@ -56,6 +58,7 @@ impl Case {
             name: name.to_owned(),
             suite,
             peers: Vec::new(),
+            download: || Ok(()),
             limit: TIME_LIMIT,
             needs_private_network: false,
             body: Box::new(body),

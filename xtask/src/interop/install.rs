@@ -1,19 +1,23 @@
-//! What operators install: the packages and their units.
+//! What operators install: the packages with their units, and the binary from a git URL.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use xtask::croupier::Serve;
-use xtask::package;
 use xtask::peer::Peer;
+use xtask::process::run_tool;
+use xtask::remote::Launch;
 use xtask::sandbox::Sandbox;
 use xtask::settings::Settings;
+use xtask::{cache, package, repository};
 
 use super::case::{Case, Context, Suite};
+use super::celeborn::cluster::{CHUNKS_FETCHED, OFFERS, PUSHES, require_rise};
+use super::celeborn::job::{Client, Job};
 use super::spark::application::Spark;
 
 const NOBODY: &str = "65534";
@@ -29,12 +33,38 @@ const IN_BOTH_PACKAGES: [&str; 8] = [
 ];
 
 pub fn cases() -> Vec<Case> {
-    let packages = Case {
-        // It includes a release build.
+    let peers = [Peer::SPARK_3_5, Peer::CELEBORN_0_5];
+    let case = |name, body: fn(&Context) -> Result<()>, download| Case {
+        download,
+        // It includes a build.
         limit: Duration::from_secs(3600),
-        ..Case::new("package", Suite::Full, &[Peer::SPARK_4_3], packages)
+        ..Case::new(name, Suite::Full, &peers, body)
     };
-    vec![packages]
+    vec![
+        case("package", packages, || package::linkers().map(drop)),
+        case("git-install", from_git, || install_from_git().map(drop)),
+    ]
+}
+
+/// Installs the checkout's last commit into the cache. Unoptimised, since `package` covers that.
+fn install_from_git() -> Result<PathBuf> {
+    let mut git = Command::new("git");
+    let commit = run_tool(git.args(["rev-parse", "HEAD"]).current_dir(repository()))?;
+    let commit = commit.trim();
+    let root = cache::directory(&format!("installed-{commit}"), |root| {
+        let url = format!("file://{}", repository().display());
+        let mut cargo = Command::new("cargo");
+        cargo.args(["install", "--locked", "--git", &url, "croupier"]);
+        cargo.args(["--rev", commit, "--debug", "--root"]).arg(root);
+        let builds = repository().join("target/git-install");
+        run_tool(cargo.arg("--target-dir").arg(builds).current_dir(root)).map(drop)
+    })?;
+    Ok(root.join("bin/croupier"))
+}
+
+fn from_git(context: &Context) -> Result<()> {
+    let binary = install_from_git()?;
+    each_role_runs_a_job(&context.sandbox, &binary, None)
 }
 
 fn packages(context: &Context) -> Result<()> {
@@ -68,11 +98,8 @@ fn packages(context: &Context) -> Result<()> {
         }
     }
     verify_units(sandbox, &usr)?;
-    job_as_another_user(
-        sandbox,
-        &usr.join("bin/croupier"),
-        &root.join("etc/croupier/serve.conf"),
-    )
+    let settings = root.join("etc/croupier");
+    each_role_runs_a_job(sandbox, &usr.join("bin/croupier"), Some(&settings))
 }
 
 fn verify_units(sandbox: &Sandbox, usr: &Path) -> Result<()> {
@@ -100,8 +127,27 @@ fn verify_units(sandbox: &Sandbox, usr: &Path) -> Result<()> {
     Ok(())
 }
 
-fn job_as_another_user(sandbox: &Sandbox, binary: &Path, settings: &Path) -> Result<()> {
-    let spark = Spark::install(sandbox, Peer::SPARK_4_3)?;
+/// With the files in the directory `settings`, or else with the defaults.
+fn each_role_runs_a_job(sandbox: &Sandbox, binary: &Path, settings: Option<&Path>) -> Result<()> {
+    let file_of = |role: &str| settings.map(|directory| directory.join(format!("{role}.conf")));
+    let mut master = Launch::master(binary, sandbox);
+    master.settings_file = file_of("master");
+    let master = master.start(sandbox)?;
+    let mut worker = Launch::worker(binary, sandbox, "worker", &[master.address_for_workers()?])?;
+    worker.settings_file = file_of("worker");
+    let worker = worker.start(sandbox)?;
+    worker.await_ready(sandbox)?;
+    let endpoints = [master.address("master")?];
+    let mut job = Job::start_as_documented(sandbox, &Client::V0_5, &endpoints, &Settings::new())?;
+    require_rise(&master, &[OFFERS], || {
+        require_rise(&worker, &[PUSHES, CHUNKS_FETCHED], || job.shuffle())
+    })?;
+    job.finish()?;
+    serve_as_another_user(sandbox, binary, file_of("serve").as_deref())
+}
+
+fn serve_as_another_user(sandbox: &Sandbox, binary: &Path, settings: Option<&Path>) -> Result<()> {
+    let spark = Spark::install(sandbox, Peer::SPARK_3_5)?;
     let is_root = rustix::process::geteuid().is_root();
     let hand_over = |name| match is_root {
         true => sandbox
@@ -114,14 +160,18 @@ fn job_as_another_user(sandbox: &Sandbox, binary: &Path, settings: &Path) -> Res
             .map(drop),
         false => Ok(()),
     };
-    let mut serve = Serve::new(binary, sandbox)?;
-    serve
-        .arguments
-        .push(format!("--properties-file={}", settings.display()));
+    // The other user may not be able to enter the directory where it was installed.
+    let program = sandbox.path().join("croupier");
+    fs::copy(binary, &program)?;
+    let mut serve = Serve::new(&program, sandbox)?;
+    let flag = settings.map(|file| format!("--properties-file={}", file.display()));
+    serve.arguments.extend(flag);
     if is_root {
         fs::set_permissions(sandbox.path(), Permissions::from_mode(0o755))?;
         // As the package's script does, for the daemon's own group.
-        chown(settings, None, Some(NOBODY.parse()?))?;
+        if let Some(file) = settings {
+            chown(file, None, Some(NOBODY.parse()?))?;
+        }
         serve.wrapper = [
             "setpriv",
             "--clear-groups",

@@ -24,7 +24,7 @@ use anyhow::{Context as _, Result, anyhow, ensure};
 use xtask::process::{in_private_network, run_tool};
 use xtask::sandbox::Sandbox;
 use xtask::stock::{self, Stock};
-use xtask::{croupier, package, shipped};
+use xtask::{croupier, shipped};
 
 use case::{Case, Context, Suite};
 
@@ -103,10 +103,6 @@ pub fn run(options: &Options) -> Result<()> {
     let binary = croupier::binary(options.binary.as_deref(), "dev")?;
     if stock.is_some() {
         cases.iter().try_for_each(fetch_for)?;
-        if options.full {
-            package::linkers()?;
-            chart::schemas::fetch()?;
-        }
         stock::isolate()?;
     }
     let total = cases.len();
@@ -138,6 +134,7 @@ fn fetch_for(case: &Case) -> Result<()> {
     for peer in &case.peers {
         peer.jars()?;
     }
+    (case.download)()?;
     shipped::YARN_BRIDGE.jar().map(drop)
 }
 

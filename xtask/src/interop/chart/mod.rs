@@ -6,7 +6,7 @@ mod draining;
 mod pod;
 mod release;
 mod rendering;
-pub mod schemas;
+mod schemas;
 
 use super::case::{Case, Suite};
 
@@ -17,7 +17,10 @@ pub fn cases() -> Vec<Case> {
     };
     vec![
         Case::without_peers("helm/values", Suite::Full, rendering::check),
-        Case::without_peers("helm/schemas", Suite::Full, schemas::check),
+        Case {
+            download: || schemas::fetch().map(drop),
+            ..Case::without_peers("helm/schemas", Suite::Full, schemas::check)
+        },
         with_pods("helm/masters", daemons::masters),
         with_pods("helm/host-paths", daemons::host_paths),
         with_pods("helm/serve", daemons::serve),

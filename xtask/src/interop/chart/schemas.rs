@@ -20,7 +20,7 @@ const PACKAGES: [&str; 3] = [
 ];
 
 /// The directory of the packages, fetched on first use.
-pub fn fetch() -> Result<PathBuf> {
+pub(super) fn fetch() -> Result<PathBuf> {
     let python = run_tool(Command::new("python3").arg("--version"))?;
     let name = format!("schemas-{}", cache::fingerprint((PACKAGES, python)));
     cache::directory(&name, |directory| {
