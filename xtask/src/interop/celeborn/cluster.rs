@@ -1,8 +1,10 @@
 //! A master with three workers, and the job that runs on it with authentication and TLS.
 
 use std::net::SocketAddr;
+use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
+use xtask::croupier::get_json;
 use xtask::remote::{Launch, Node};
 use xtask::sandbox::Sandbox;
 use xtask::settings::Settings;
@@ -105,6 +107,21 @@ impl<'a> Cluster<'a> {
             .wait_until(&format!("{count} available workers"), || {
                 Ok(self.master.metric("AvailableWorkerCount")? == count)
             })
+    }
+
+    /// Waits for the next heartbeat of every worker. Traffic brings one forward, and its reply says
+    /// what to delete. After it, an application that ends keeps its files for a whole interval.
+    pub fn await_heartbeats(&self) -> Result<()> {
+        let url = format!("http://{}/status/json", self.master.address("http")?);
+        let started = Instant::now();
+        self.sandbox.wait_until("a heartbeat of every worker", || {
+            let waited = started.elapsed().as_secs();
+            let status = get_json(&url)?;
+            let workers = status["workers"].as_array().context("no list of workers")?;
+            Ok(workers.iter().all(|worker| {
+                (worker["seconds_since_heartbeat"].as_u64()).is_some_and(|age| age < waited)
+            }))
+        })
     }
 }
 

@@ -56,6 +56,7 @@ fn follow_each_other(
     let mut newcomer = cluster.submit(client, &spark)?;
     shuffle(&mut holder, 400).context("the first run")?;
 
+    cluster.await_heartbeats()?;
     holder.renew(&Settings::new())?;
     let written = holder.write_rows(405)?;
     (holder.read(&written)).context("the run after one that ended")?;

@@ -111,6 +111,7 @@ fn start_cluster(context: &Context) -> Result<Cluster<'_>> {
 fn run_again(queries: &mut Queries, cluster: &Cluster, data: &Tpch) -> Result<()> {
     let earlier = queries.tpch.clone();
     let mut meets_files = |data: &Tpch| -> Result<bool> {
+        cluster.await_heartbeats()?;
         queries.application.driver.call("renew", &Settings::new())?;
         queries.open(data.clone())?;
         let met = has_files(cluster);
