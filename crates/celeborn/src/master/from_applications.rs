@@ -220,10 +220,11 @@ impl LeaderState {
     ) -> Answer {
         let key = ShuffleKey::new(&request.application_id, request.shuffle_id)?;
         let reply = match Offer::bytes(&request) {
-            ..QUICK_OFFER_BYTES => self.make_offer(&request),
+            ..QUICK_OFFER_BYTES => self.make_offer(&key, &request),
             bytes => {
                 let (leader_state, lease) = (self.clone(), replies.account().reserve(bytes).await);
-                let make = move || (leader_state.make_offer(&request), lease);
+                let key = key.clone();
+                let make = move || (leader_state.make_offer(&key, &request), lease);
                 tokio::task::spawn_blocking(make).await?.0
             }
         };
@@ -240,7 +241,11 @@ impl LeaderState {
         }))
     }
 
-    fn make_offer(&self, request: &pb::RequestSlots) -> Result<Bare<'static>, Status> {
+    fn make_offer(
+        &self,
+        key: &ShuffleKey,
+        request: &pb::RequestSlots,
+    ) -> Result<Bare<'static>, Status> {
         let user = request.user.clone().unwrap_or_default();
         let needs = Needs::of(request).unwrap_or_default();
         let offer = {
@@ -253,7 +258,9 @@ impl LeaderState {
                 cluster.dynamic.tags().matches(&tags, id)
                     && (worker.record.has_store || !needs.store)
             };
-            Offer::make(request, &mut cluster.workers, is_fit, &self.config, size)?
+            let offer = Offer::make(request, &mut cluster.workers, is_fit, &self.config, size)?;
+            (cluster.drivers).note_offer(key, request, offer.workers(), Instant::now());
+            offer
         };
         Ok(offer.encode(request))
     }

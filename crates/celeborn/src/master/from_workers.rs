@@ -91,6 +91,7 @@ impl LeaderState {
         });
         let (cluster, former) = in_store.unwrap_or_default();
         let (event, readiness, interval) = self.apply(|cluster, now| {
+            (cluster.drivers).note_files(&id, &keys, &request.open_shuffle_keys, now);
             let applications = &mut cluster.applications;
             keys.retain(|key| {
                 let held = request.placements.get(key);

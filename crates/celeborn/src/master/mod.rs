@@ -15,6 +15,7 @@ mod listing;
 mod metrics;
 mod migration;
 mod names;
+mod narrow;
 mod offer;
 mod operator;
 pub mod peers;

@@ -67,6 +67,10 @@ impl Offer {
         Ok(Self { placement, workers })
     }
 
+    pub fn workers(&self) -> impl ExactSizeIterator<Item = &Arc<WorkerId>> {
+        self.workers.iter().map(|(_, id, _)| id)
+    }
+
     /// One worker at a time, since protobuf merges messages that follow each other.
     pub fn encode(self, request: &pb::RequestSlots) -> Bare<'static> {
         let mut payload = Vec::with_capacity(reply_bytes(request));

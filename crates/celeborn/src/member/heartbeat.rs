@@ -240,6 +240,9 @@ impl<'a> Heartbeat<'a> {
             replicate_port: info.replicate_port,
             disks: shared.data.disks(),
             active_shuffle_keys: shuffles.iter().map(|one| one.key.to_string()).collect(),
+            open_shuffle_keys: (shuffles.iter().filter(|one| one.has_open_files))
+                .map(|one| one.key.to_string())
+                .collect(),
             placements: (shuffles.iter().filter(|one| one.placement != 0))
                 .map(|one| (one.key.to_string(), one.placement))
                 .collect(),

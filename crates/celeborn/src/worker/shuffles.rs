@@ -40,6 +40,8 @@ pub struct ShuffleStatus {
     pub store_bytes: u64,
     /// Its files, committed or not.
     pub files: u64,
+    /// Whether any of them still takes data.
+    pub has_open_files: bool,
     /// The master's number for this use of the key, or 0.
     pub placement: u64,
     pub(crate) driver: String,
@@ -345,6 +347,7 @@ impl Shuffle {
                 .filter_map(|one| Some(one.folder.as_ref()?.stored_bytes()))
                 .sum(),
             files: files.count(),
+            has_open_files: files.writers().next().is_some(),
             placement: self.owner.placement,
             driver: self.owner.driver.clone(),
             generation: self.generation,

@@ -3,7 +3,7 @@
 use croupier_celeborn::protocol::control::MASTER;
 use croupier_celeborn::protocol::pb;
 
-use super::support::{connect, run};
+use super::support::{commit, connect, push, run, write};
 use crate::support::{Node, Process, Service, eventually};
 
 /// Sends a driver's heartbeat, and returns the workers that it is told to avoid.
@@ -49,6 +49,27 @@ fn a_restarted_worker_is_ready_only_when_drivers_have_forgotten_its_stop() {
     beat(&master, &[]);
     assert!(waiter.wait().success());
     assert_eq!(worker.get("/ready").0, 200);
+}
+
+#[test]
+fn a_worker_is_not_ready_while_a_shuffle_from_its_absence_needs_all_the_others() {
+    let (host, nodes) = (Node::new(), [Node::new(), Node::new(), Node::new()]);
+    let master = host.start_master(0);
+    let start = |node: &Node| node.start_worker(master.address("master"));
+    let _others = [start(&nodes[0]), start(&nodes[1])];
+    host.sees(&["available"; 2]);
+    let open = push(&master, "nightly-1", true).unwrap();
+    // The master names this one first, and drops it no sooner than it could drop the open one.
+    write(&master, "nightly-0", true);
+
+    let worker = start(&nodes[2]);
+    eventually("only the open shuffle is in the way", || {
+        beat(&master, &[]);
+        (worker.json("/ready")["obstacle"].as_str())
+            .is_some_and(|it| it.starts_with("shuffle nightly-1 is being written"))
+    });
+    commit(&open);
+    assert!(nodes[2].order(&["ready", "--wait"]).status.success());
 }
 
 #[test]
