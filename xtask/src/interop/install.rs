@@ -56,8 +56,10 @@ fn install_from_git() -> Result<PathBuf> {
         let mut cargo = Command::new("cargo");
         cargo.args(["install", "--locked", "--git", &url, "croupier"]);
         cargo.args(["--rev", commit, "--debug", "--root"]).arg(root);
-        let builds = repository().join("target/git-install");
-        run_tool(cargo.arg("--target-dir").arg(builds).current_dir(root)).map(drop)
+        // In a shared directory, Cargo takes another commit's build for this one's.
+        let builds = root.join("builds");
+        run_tool(cargo.arg("--target-dir").arg(&builds).current_dir(root))?;
+        Ok(fs::remove_dir_all(builds)?)
     })?;
     Ok(root.join("bin/croupier"))
 }
